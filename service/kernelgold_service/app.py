@@ -11,6 +11,7 @@ from kernelgold_service.audit import routes as audit
 from kernelgold_service.dashboard import pages
 from kernelgold_service.dashboard import routes as drawings
 from kernelgold_service.dashboard.errors import answer_error
+from kernelgold_service.dashboard.rendering import compile_templates
 from kernelgold_service.goldens import routes as goldens
 from kernelgold_service.history import routes as history
 from kernelgold_service.jobs import register_jobs, warm_up
@@ -46,7 +47,8 @@ ROUTERS = [
 def create_app(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        threading.Thread(target=warm_up, daemon=True).start()
+        for task in (compile_templates, warm_up):
+            threading.Thread(target=task, daemon=True).start()
         settings = service.settings
         with nullcontext() if settings.cluster else service.tasks.consuming(settings.worker_threads):
             yield

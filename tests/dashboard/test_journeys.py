@@ -119,7 +119,7 @@ def test_waiving_a_group(page):
     expect(page.get_by_label("Reason")).to_have_value("The erf version is on its way")
     page.get_by_label("Expires").fill(str(np.datetime64("today") + 7))
     click(page, "Waive", "button")
-    expect(group(page, "gelu")).to_contain_text("Active")
+    expect(group(page, "gelu/float32/*")).to_contain_text(re.compile(r"on fused \(eager\).*Active", re.DOTALL))
     click(page, "Overview")
     expect(group(page, "gelu")).to_contain_text("waived")
     click(page, "Waivers")

@@ -93,6 +93,30 @@ def test_a_waiver_that_matches_nothing_says_so(server, target):
 
 
 @pytest.mark.parametrize(
+    ("name", "other"), [("gpu[0]", "gpu0"), ("gpu?", "gpu1"), ("gpu-*", "gpu-2"), ("gpu\\*", "gpu*"), ("*", "gpu3")]
+)
+def test_a_target_s_own_name_waives_no_other(server, name, other):
+    nightly(server, name)
+    waiver = waive(server, name).json()
+    assert (nightly(server, name)["passed"], nightly(server, other)["passed"]) == (True, False)
+    server.http.delete(f"/api/v1/waivers/{waiver['id']}").raise_for_status()
+
+
+def test_targets_can_be_listed_and_starred(server):
+    waive(server, ["npu[0]", "mlu[1]-*"], status="error", select=["other", "w?ive/*"]).raise_for_status()
+    passed = {name: nightly(server, name, "error")["passed"] for name in ("npu[0]", "mlu[1]-a", "npu0", "mlu1-a")}
+    assert passed == {"npu[0]": True, "mlu[1]-a": True, "npu0": False, "mlu1-a": False}
+
+
+def test_a_waiver_with_no_ceiling_must_name_its_finding(server, target):
+    nan = {"out": np.full((4, 8), np.nan, np.float32)}
+    code = nightly(server, target, nan)["results"][0]["findings"][0]["code"]
+    assert "name its finding" in waive(server, target).json()["error"]["message"]
+    assert waive(server, target, finding=code).json()["ceiling"] is None
+    assert (nightly(server, target, nan)["passed"], nightly(server, target, 2.0)["passed"]) == (True, False)
+
+
+@pytest.mark.parametrize(
     "terms",
     [{"expires_at": "2001-01-01"}, {"expires_at": "9999-12-31"}, {"reason": ""}, {"link": "javascript:x"}, {"op": "a"}],
 )

@@ -14,6 +14,7 @@ Change: TypeAlias = Literal["new", "still", "missing", "waived", "flaky", "fixed
 Mark: TypeAlias = Literal["fail", "error", "missing", "waived", "unsupported", "not_run", "pass"]
 """A status as the matrix shows it, the worst first."""
 Health: TypeAlias = Literal["failing", "partial", "running", "passing"]
+Lapse: TypeAlias = Literal["worsened", "returned"]
 
 
 class Series(Model):
@@ -32,7 +33,7 @@ class CaseState(Series):
     change: Change | None
     """Against the result before it on the main branch. Never `flaky`, which goes with any change."""
     flaky: bool = False
-    lapsed: Literal["worsened", "returned"] | None = None
+    lapsed: Lapse | None = None
     """Why a waiver for its group does not cover it."""
     margin: float | None
     kernel_time: float | None
@@ -40,14 +41,6 @@ class CaseState(Series):
     finding: str | None
     """The code of the first finding."""
     message: str | None = None
-
-    @property
-    def op(self) -> str:
-        return self.case.partition("/")[0]
-
-    @property
-    def mark(self) -> Mark:
-        return "waived" if self.change == "waived" else self.status
 
 
 class FailureGroup(Model):

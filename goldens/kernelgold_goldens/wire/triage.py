@@ -13,15 +13,18 @@ from kernelgold_goldens.wire.runs import Status
 
 Waivable: TypeAlias = Literal["fail", "error", "missing"]
 WaiverState: TypeAlias = Literal["active", "unused", "expired", "revoked"]
+_OneOrMore: TypeAlias = (
+    Annotated[Line, Field(min_length=1)] | Annotated[list[Line], Field(min_length=1, max_length=MAX_CASES)]
+)
 
 
 class Group(Model):
     """The failures that match all of these."""
 
-    select: Annotated[Line, Field(min_length=1)] | Annotated[list[Line], Field(min_length=1, max_length=MAX_CASES)]
+    select: _OneOrMore
     """Globs of case ids, or op names."""
-    target: Line = "*"
-    """A target or a glob."""
+    target: _OneOrMore = "*"
+    """Targets, in which `*` stands for any text. A target's own name means that target alone."""
     mode: Line | None = None
     status: Waivable = "fail"
     finding: Line | None = None
@@ -38,7 +41,7 @@ class WaiverRequest(Group, extra="forbid"):
     expires_at: datetime
     """In UTC, unless it says otherwise. A date alone is that day's start."""
     ceiling: float | None = Field(None, gt=0, allow_inf_nan=False)
-    """The largest margin that is waived. By default, 1.25 times the group's worst at present, if that is finite."""
+    """The largest margin that is waived. By default, 1.25 times the group's worst at present, or none if that is infinite."""
 
 
 class Waiver(Group):

@@ -37,7 +37,12 @@ def link(path: str, *earlier: Mapping[str, object], **query: object) -> str:
 
 
 templates = Environment(
-    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    loader=PackageLoader(__package__),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
 )
 templates.filters |= wording.FILTERS
 templates.globals |= {
@@ -50,6 +55,12 @@ templates.globals |= {
     "ALONE": _ALONE,
     "ASSETS": hashlib.sha256(b"".join(path.read_bytes() for path in sorted(STATIC.iterdir()))).hexdigest()[:12],
 }
+
+
+def compile_templates() -> None:
+    """Else the first view of each page pays for it."""
+    for name in templates.list_templates():
+        templates.get_template(name)
 
 
 def page(request: Request, template: str, status_code: int = 200, **values: Any) -> HTMLResponse:

@@ -10,7 +10,7 @@ from kernelgold_service.dashboard.rendering import HEADERS, templates
 from kernelgold_service.history.changes import failure_groups
 from kernelgold_service.history.exports import run_lines
 from kernelgold_service.history.filters import Scoped
-from kernelgold_service.history.overview import overview
+from kernelgold_service.history.overview import health
 from kernelgold_service.history.states import run_states
 from kernelgold_service.runs.reading import run_summary
 from kernelgold_service.storage.database import find
@@ -26,8 +26,8 @@ _SVG = "image/svg+xml"
 @router.get("/badge.svg", response_class=Response, responses={200: {"content": {_SVG: {}}}})
 def read_badge(service: TheService, session: Reading, scope: Scoped) -> Response:
     """The main branch's status. It is green only after a whole run with no unwaived failure."""
-    targets = overview(session, service.settings, scope).targets
-    return Response(badge(scope.target or scope.suite or "kernelgold", targets), headers=HEADERS, media_type=_SVG)
+    drawn = badge(scope.target or scope.suite or "kernelgold", health(session, service.settings, scope))
+    return Response(drawn, headers=HEADERS, media_type=_SVG)
 
 
 @router.get("/runs/{run_id}/report.html", response_class=Response, responses={200: {"content": {"text/html": {}}}})

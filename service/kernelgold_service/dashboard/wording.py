@@ -6,10 +6,11 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from kernelgold_goldens.wire.history import Series, Step
+from kernelgold_goldens.wire.history import FailureGroup, Series, Step
 from kernelgold_goldens.wire.runs import RunSummary
 from kernelgold_goldens.wording import counted, off_the_limit
 from kernelgold_service.storage.columns import now
+from kernelgold_service.waivers.matching import listed
 
 # Each state's word, and the icon and colour that go with it.
 WORDS = {
@@ -96,6 +97,22 @@ def brief(value: object) -> str:
     return counted(len(value), "item") if isinstance(value, list | dict) and len(value) > 4 else plain(value)
 
 
+def sentence(message: str) -> str:
+    return message[:1].upper() + message[1:]
+
+
+def waiver_terms(group: FailureGroup) -> dict[str, str | None]:
+    """The form's fields for a waiver of this group, and of no other dtype or target."""
+    mode, *other_modes = {series.mode for series in group.series}
+    return {
+        "select": "\n".join(f"{group.op}/{dtype}/*" for dtype in group.dtypes),
+        "target": "\n".join(sorted({series.target for series in group.series})),
+        "mode": None if other_modes else mode,
+        "status": group.status,
+        "finding": group.finding,
+    }
+
+
 def outcome(run: RunSummary) -> str:
     """A key of `WORDS`. A run that passed on part of its suite is not shown as green."""
     if run.state != "finished":
@@ -107,5 +124,8 @@ def outcome(run: RunSummary) -> str:
 
 FILTERS: dict[str, Callable[..., Any]] = {
     each.__name__: each
-    for each in (number, margin, duration, relative, counted, rise, series_name, plain, brief, outcome)
+    for each in (
+        *(number, margin, duration, relative, counted, rise),
+        *(series_name, plain, brief, sentence, listed, waiver_terms, outcome),
+    )
 }

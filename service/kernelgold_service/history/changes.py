@@ -11,11 +11,13 @@ from kernelgold_goldens.wire.history import CaseState, FailureGroup, RunChanges,
 from kernelgold_service.history.filters import Scope, StateFilter, Window
 from kernelgold_service.history.states import (
     NOTEWORTHY,
+    State,
     count_changes,
+    narrowed,
     run_states,
+    shown,
     standing_states,
     urgency,
-    with_messages,
 )
 from kernelgold_service.runs.reading import run_summary
 from kernelgold_service.settings import Settings
@@ -38,21 +40,21 @@ def run_changes(session: Session, settings: Settings, run: RunRow, wanted: State
     )
 
 
-def failure_groups(session: Session, states: Iterable[CaseState]) -> list[FailureGroup]:
+def failure_groups(session: Session, states: Iterable[State]) -> list[FailureGroup]:
     """Groups with new failures come first, then the largest."""
     members = defaultdict(list)
     for state in states:
         if state.change and state.status != "pass":
             members[state.op, state.status, state.finding].append(state)
-    worst = with_messages(session, [min(each, key=urgency) for each in members.values()])
+    worst = shown(session, [min(each, key=urgency) for each in members.values()])
     groups = [
         FailureGroup(
-            op=example.op,
+            op=each[0].op,
             status=example.status,
             finding=example.finding,
             changes=count_changes(each),
             series=[Series(target=target, mode=mode) for target, mode in sorted({(s.target, s.mode) for s in each})],
-            dtypes=sorted({state.case.split("/")[1] for state in each}),
+            dtypes=sorted({state.dtype for state in each}),
             lapsed=sum(state.lapsed is not None for state in each),
             worst=example,
         )
@@ -61,5 +63,5 @@ def failure_groups(session: Session, states: Iterable[CaseState]) -> list[Failur
     return sorted(groups, key=lambda group: (urgency(group.worst)[0], -sum(group.changes.values()), group.worst.case))
 
 
-def _listed(session: Session, states: list[CaseState], wanted: StateFilter, window: Window) -> Page[CaseState]:
-    return window.of(sorted(filter(wanted.admits, states), key=urgency), partial(with_messages, session))
+def _listed(session: Session, states: list[State], wanted: StateFilter, window: Window) -> Page[CaseState]:
+    return window.of(sorted(narrowed(states, wanted), key=urgency), partial(shown, session))

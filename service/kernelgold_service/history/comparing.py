@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pydantic import JsonValue
 from sqlalchemy.orm import Session
 
-from kernelgold_goldens.wire.history import CasePair, CaseState, Difference, RunComparison
+from kernelgold_goldens.wire.history import CasePair, Difference, RunComparison
 from kernelgold_service.history.filters import Window
-from kernelgold_service.history.states import run_states, with_messages
+from kernelgold_service.history.states import State, run_states, shown
 from kernelgold_service.history.steps import MARGIN, TIME
 from kernelgold_service.runs.reading import run_summary
 from kernelgold_service.settings import Settings
@@ -19,9 +19,10 @@ def compare_runs(session: Session, settings: Settings, before: RunRow, after: Ru
     cases = old.keys() | new.keys()
     ranked = sorted((rank, case) for case in cases if (rank := _rank(old.get(case), new.get(case))))
 
-    def pairs(shown: Sequence[tuple[int, str]]) -> list[CasePair]:
-        told = {state.case: state for state in with_messages(session, [new[case] for _, case in shown if case in new])}
-        return [CasePair(case=case, before=old.get(case), after=told.get(case)) for _, case in shown]
+    def pairs(page: Sequence[tuple[int, str]]) -> list[CasePair]:
+        sides = ([side[case] for _, case in page if case in side] for side in (old, new))
+        first, second = ({state.case: state for state in shown(session, side)} for side in sides)
+        return [CasePair(case=case, before=first.get(case), after=second.get(case)) for _, case in page]
 
     return RunComparison(
         before=run_summary(settings, before),
@@ -49,7 +50,7 @@ def _conditions(run: RunRow) -> dict[str, JsonValue]:
     }
 
 
-def _rank(before: CaseState | None, after: CaseState | None) -> int | None:
+def _rank(before: State | None, after: State | None) -> int | None:
     """The pair's place in the list, regressions first. None for a pair that is alike."""
     if before is None or after is None:
         return 4

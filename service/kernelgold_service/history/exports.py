@@ -2,20 +2,21 @@
 
 import csv
 import io
-from collections.abc import Iterable
-from itertools import chain
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from kernelgold_goldens.wire.history import CaseState
 from kernelgold_goldens.wire.runs import Status
+from kernelgold_service.history.filters import Scope, StateFilter
+from kernelgold_service.history.states import State, messages, narrowed, standing_states
 from kernelgold_service.storage.tables import CaseRow, GoldenRow, PendingRow, ResultRow, RunRow
 
 _FORMULA = tuple(
     "=+-@\N{FULLWIDTH EQUALS SIGN}\N{FULLWIDTH PLUS SIGN}\N{FULLWIDTH HYPHEN-MINUS}\N{FULLWIDTH COMMERCIAL AT}"
 )
+_STANDING_COLUMNS = (*(name.replace("kernel_time", "kernel_time_us") for name in State._fields), "message")
 
 
 class Line(NamedTuple):
@@ -48,7 +49,7 @@ def run_lines(session: Session, run: RunRow) -> list[Line]:
         ResultRow.finding,
         ResultRow.findings,
     ).join(ResultRow, ResultRow.golden_id == GoldenRow.id)
-    for *columns, findings in session.execute(recorded.filter_by(run_id=run.id)):
+    for *columns, findings in session.connection().execute(recorded.filter_by(run_id=run.id)):
         lines[columns[0]] = Line._make((*columns, "; ".join(map(str, findings))))
     return sorted(lines.values())
 
@@ -56,20 +57,25 @@ def run_lines(session: Session, run: RunRow) -> list[Line]:
 def run_csv(session: Session, run: RunRow) -> str:
     about = {"run": run.id, "suite": run.suite.name, "target": run.series.target, "mode": run.series.mode}
     about |= {"branch": run.branch, "commit": run.commit}
-    return _csv([(*about, *Line._fields), *((*about.values(), *line) for line in run_lines(session, run))])
+    return _csv((*about, *Line._fields), [(*about.values(), *line) for line in run_lines(session, run)])
 
 
-def states_csv(states: Iterable[CaseState]) -> str:
-    return _csv(chain([CaseState.model_fields], (vars(state).values() for state in states)))
+def standing_csv(session: Session, scope: Scope, wanted: StateFilter) -> str:
+    states = sorted(narrowed(standing_states(session, scope, wanted.cases), wanted))
+    told = messages(session, states)
+    return _csv(_STANDING_COLUMNS, [(*state, told.get(state.result)) for state in states])
 
 
-def _csv(rows: Iterable[Iterable[object]]) -> str:
+def _csv(names: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     text = io.StringIO()
     # Quoted, since a spreadsheet that splits at semicolons would otherwise start a cell inside a message.
-    csv.writer(text, quoting=csv.QUOTE_NONNUMERIC).writerows(map(_as_text, row) for row in rows)
+    writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
+    writer.writerow(names)
+    writer.writerows(zip(*map(_as_text, zip(*rows, strict=True)), strict=True))
     return text.getvalue()
 
 
-def _as_text(cell: object) -> object:
-    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA) else cell
+def _as_text(column: Sequence[object]) -> Sequence[object]:
+    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
+    risky = {cell for cell in set(column) if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA)}
+    return [f"'{cell}" if cell in risky else cell for cell in column] if risky else column

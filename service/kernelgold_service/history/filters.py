@@ -10,7 +10,7 @@ from sqlalchemy import ColumnElement, Select, and_, select, true
 from sqlalchemy.orm import Session
 
 from kernelgold_goldens.wire.common import Line, Page
-from kernelgold_goldens.wire.history import CaseState, Change, Mark
+from kernelgold_goldens.wire.history import Change, Mark
 from kernelgold_service.runs.reading import matching_series
 from kernelgold_service.storage.tables import CaseRow, SeriesRow, SuiteCaseRow
 from kernelgold_service.suites.reading import find_suite
@@ -54,15 +54,6 @@ class CaseFilter:
 class StateFilter(CaseFilter):
     change: Annotated[Change | None, BLANK_IS_NONE] = None
     finding: Text = None
-
-    def admits(self, state: CaseState) -> bool:
-        return (
-            self.status in (None, state.status, state.mark)
-            and (self.change in (None, state.change) or (self.change == "flaky" and state.flaky))
-            and self.finding in (None, state.finding)
-            and (not self.op or self.op == state.op)
-            and (not self.dtype or self.dtype == state.case.split("/")[1])
-        )
 
 
 @dataclass(frozen=True)

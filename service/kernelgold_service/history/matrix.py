@@ -10,7 +10,7 @@ from sqlalchemy.orm import InstrumentedAttribute, Session
 from kernelgold_goldens.wire.history import Cell, Mark, Matrix, MatrixRow, Series
 from kernelgold_service.history.filters import MatrixFilter, Scope, Window
 from kernelgold_service.history.overview import latest_runs, marks_of
-from kernelgold_service.history.states import FAILING, standing_states
+from kernelgold_service.history.states import FAILING, shown, standing_states
 from kernelgold_service.results.standing import BAD
 from kernelgold_service.storage.tables import CaseRow, SeriesRow, StandingRow
 
@@ -47,7 +47,7 @@ def _summed_rows(
         statuses[name, series_id][status] = count
     failing = defaultdict(list)
     for state in standing_states(session, scope, FAILING, chosen):
-        failing[state.case.split("/")[by is CaseRow.dtype], state.target, state.mode].append(state)
+        failing[getattr(state, by.key), state.target, state.mode].append(state)
     return [
         MatrixRow(
             name=name,
@@ -62,9 +62,10 @@ def _summed_rows(
 
 
 def _case_rows(session: Session, scope: Scope, columns: Columns, cases: Sequence[str]) -> list[MatrixRow]:
+    states = standing_states(session, scope, CaseRow.name.in_(cases))
     cells = {
-        (state.case, state.target, state.mode): Cell(marks={state.mark: 1}, state=state)
-        for state in standing_states(session, scope, CaseRow.name.in_(cases))
+        (state.case, state.target, state.mode): Cell(marks={state.mark: 1}, state=record)
+        for state, record in zip(states, shown(session, states), strict=True)
     }
     absent = Cell(marks={"not_run": 1})
     return [

@@ -6,11 +6,11 @@ from collections.abc import Collection
 from sqlalchemy import ColumnElement, func, select, true
 from sqlalchemy.orm import Session
 
-from kernelgold_goldens.wire.history import CaseState, Change, Health, Mark, Overview, TargetState
+from kernelgold_goldens.wire.history import Change, Health, Mark, Overview, TargetState
 from kernelgold_goldens.wire.runs import RunSummary
 from kernelgold_service.history.changes import failure_groups
 from kernelgold_service.history.filters import Scope
-from kernelgold_service.history.states import NOTEWORTHY, count_changes, standing_states
+from kernelgold_service.history.states import NOTEWORTHY, State, count_changes, standing_states
 from kernelgold_service.runs.reading import in_state, matching_runs, run_summary
 from kernelgold_service.settings import Settings
 from kernelgold_service.storage.tables import CaseRow, RunRow, SeriesRow, StandingRow, SuiteCaseRow, SuiteRow
@@ -21,6 +21,12 @@ WORST_FIRST: tuple[Health, ...] = ("failing", "partial", "running", "passing")
 def overview(session: Session, settings: Settings, scope: Scope) -> Overview:
     states = standing_states(session, scope, NOTEWORTHY)
     return Overview(targets=_targets(session, settings, scope, states), groups=failure_groups(session, states))
+
+
+def health(session: Session, settings: Settings, scope: Scope) -> Health | None:
+    """The worst of the targets speaks for them all."""
+    targets = _targets(session, settings, scope, standing_states(session, scope, NOTEWORTHY))
+    return targets[0].health if targets else None
 
 
 def branch_runs(session: Session, settings: Settings, scope: Scope) -> list[RunSummary]:
@@ -40,7 +46,7 @@ def latest_runs(session: Session, scope: Scope, *conditions: ColumnElement[bool]
     return {(run.series_id, run.suite_id): run for run in runs}
 
 
-def _targets(session: Session, settings: Settings, scope: Scope, states: list[CaseState]) -> list[TargetState]:
+def _targets(session: Session, settings: Settings, scope: Scope, states: list[State]) -> list[TargetState]:
     latest, ended = latest_runs(session, scope), latest_runs(session, scope, ~in_state(settings, "open"))
     listed = defaultdict(set)
     for suite_id, case in session.execute(select(SuiteCaseRow.suite_id, CaseRow.name).join(CaseRow)):
@@ -80,7 +86,7 @@ def _statuses(session: Session, series_ids: Collection[int]) -> dict[tuple[int, 
     return statuses
 
 
-def marks_of(statuses: Counter[Mark], states: Collection[CaseState], cases: int) -> dict[Mark, int]:
+def marks_of(statuses: Counter[Mark], states: Collection[State], cases: int) -> dict[Mark, int]:
     """Counts by status, with the waived set apart, and the cases that have no result."""
     waived: Counter[Mark] = Counter(state.status for state in states if state.change == "waived")
     rest: Counter[Mark] = Counter({"waived": waived.total(), "not_run": cases - statuses.total()})

@@ -15,7 +15,6 @@ from kernelgold_service.history.inspecting import Inspection, Viewed, inspect
 from kernelgold_service.history.matrix import matrix
 from kernelgold_service.history.overview import overview
 from kernelgold_service.history.repro import repro_zip
-from kernelgold_service.history.states import standing_states, with_messages
 from kernelgold_service.history.timelines import timelines
 from kernelgold_service.storage.database import find
 from kernelgold_service.storage.tables import RunRow
@@ -96,6 +95,5 @@ def export_run(session: Reading, run_id: Id) -> Response:
 @router.get("/standing.csv", **_GIVES_CSV)
 def export_standing(session: Reading, scope: Scoped, wanted: StatesWanted) -> Response:
     """Each case's latest result on each target's main branch."""
-    states = filter(wanted.admits, standing_states(session, scope, wanted.cases))
-    text = exports.states_csv(with_messages(session, sorted(states, key=lambda s: (s.case, s.target, s.mode))))
+    text = exports.standing_csv(session, scope, wanted)
     return Response(text, headers=attachment("standing.csv"), media_type="text/csv")

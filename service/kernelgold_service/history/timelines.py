@@ -6,7 +6,7 @@ from sqlalchemy.orm import Session
 from kernelgold_goldens.wire.history import CaseState, Difference, Point, Timeline
 from kernelgold_service.history.comparing import run_differences
 from kernelgold_service.history.filters import Scope
-from kernelgold_service.history.states import standing_states, urgency, with_messages
+from kernelgold_service.history.states import shown, standing_states, urgency
 from kernelgold_service.results.reading import HISTORY, past_result
 from kernelgold_service.storage.tables import CaseRow, GoldenRow, ResultRow, RunRow, StandingRow
 
@@ -34,7 +34,7 @@ _POINTS = (
 def timelines(session: Session, case: CaseRow, scope: Scope) -> list[Timeline]:
     """Failing targets first, then those that have stepped up."""
     standing = {row.result_id: row for row in session.scalars(select(StandingRow).filter_by(case_id=case.id))}
-    states = with_messages(session, standing_states(session, scope, StandingRow.case_id == case.id))
+    states = shown(session, standing_states(session, scope, StandingRow.case_id == case.id))
     lines = [_timeline(session, state, standing[state.result]) for state in states if state.result in standing]
     return sorted(lines, key=lambda line: (urgency(line.state)[0], not line.steps, line.target, line.mode))
 

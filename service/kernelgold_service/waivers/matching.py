@@ -1,10 +1,11 @@
 """Whether a waiver covers a failure."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import re
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import Literal, TypeAlias, get_args
+from functools import lru_cache
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -19,8 +20,7 @@ WAIVABLE: tuple[Status, ...] = get_args(Waivable)
 Effect: TypeAlias = Literal["covered", "worsened", "returned"]
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     case: str
     series: SeriesRow
     status: Status
@@ -30,34 +30,68 @@ class Failure:
     """When the case last passed on the series' main branch."""
 
 
-def live_waivers(session: Session) -> list[WaiverRow]:
+class Waivers:
+    """Holds each of thousands of failures against only the few waivers that select its case."""
+
+    def __init__(self, rows: Iterable[WaiverRow]) -> None:
+        self._rows = [(row, _op_prefixes(row.group)) for row in rows]
+        self._by_op: dict[str, list[WaiverRow]] = {}
+        self._by_case: dict[str, list[WaiverRow]] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._rows)
+
+    def selecting(self, case: str) -> list[WaiverRow]:
+        if case not in self._by_case:
+            if (op := case.partition("/")[0]) not in self._by_op:
+                self._by_op[op] = [row for row, prefixes in self._rows if op.startswith(prefixes)]
+            self._by_case[case] = [row for row in self._by_op[op] if selects(row.group.select, case)]
+        return self._by_case[case]
+
+    def effects(self, failure: Failure) -> Iterator[tuple[WaiverRow, Effect]]:
+        """Of the waivers whose group it is in."""
+        target, mode = failure.series.target, failure.series.mode
+        for waiver in self.selecting(failure.case):
+            group = waiver.group
+            alike = group.status == failure.status and group.finding in (None, failure.finding)
+            if (
+                alike
+                and group.mode in (None, mode)
+                and any(names_target(each, target) for each in listed(group.target))
+            ):
+                yield waiver, _effect(waiver, failure)
+
+
+def live_waivers(session: Session) -> Waivers:
     query = select(WaiverRow).where(WaiverRow.revoked_at.is_(None), WaiverRow.expires_at > now())
-    return list(session.scalars(query.order_by(WaiverRow.id)))
+    return Waivers(session.scalars(query.order_by(WaiverRow.id)))
 
 
-def covering(waivers: Iterable[WaiverRow], failure: Failure) -> WaiverRow | None:
-    return next((waiver for waiver in waivers if effect(waiver, failure) == "covered"), None)
+def covering(waivers: Waivers, failure: Failure) -> WaiverRow | None:
+    return next((waiver for waiver, effect in waivers.effects(failure) if effect == "covered"), None)
 
 
-def names_target(glob: str, target: str) -> bool:
-    """A target's own name always does, even with brackets in it."""
-    return glob == target or fnmatchcase(target, glob)
+@lru_cache(maxsize=4096)
+def names_target(pattern: str, target: str) -> bool:
+    r"""Targets have names such as `gpu[0]`, so the only wildcard is `*`, and `\*` is a star."""
+    return fnmatchcase(target, re.sub(r"([\[?])|\\(\*)", r"[\1\2]", pattern))
 
 
-def in_group(group: Group, failure: Failure) -> bool:
-    return (
-        group.status == failure.status
-        and group.finding in (None, failure.finding)
-        and group.mode in (None, failure.series.mode)
-        and names_target(group.target, failure.series.target)
-        and selects(group.select, failure.case)
-    )
+def only_target(target: str) -> str:
+    """The pattern that names this target and no other."""
+    return target.replace("*", r"\*")
 
 
-def effect(waiver: WaiverRow, failure: Failure) -> Effect | None:
-    """None for a failure outside the waiver's group."""
-    if not in_group(waiver.group, failure):
-        return None
+def listed(patterns: str | list[str]) -> list[str]:
+    return [patterns] if isinstance(patterns, str) else patterns
+
+
+def _op_prefixes(group: Group) -> tuple[str, ...]:
+    """The op of any case that it selects begins with one of these."""
+    return tuple({re.split(r"[*?\[/]", glob)[0] for glob in listed(group.select)})
+
+
+def _effect(waiver: WaiverRow, failure: Failure) -> Effect:
     # A pass since the waiver was made means that the known fault is gone, and this is another.
     if failure.last_good_at and failure.last_good_at > waiver.created_at:
         return "returned"

@@ -1,5 +1,3 @@
-from functools import partial
-
 from fastapi import APIRouter
 from sqlalchemy import select
 
@@ -24,12 +22,13 @@ def create_waiver(admin: Admin, service: TheService, request: WaiverRequest) -> 
 @router.get("", dependencies=[READ])
 def list_waivers(session: Reading, paging: Paging) -> Page[Waiver]:
     """Newest first. One that covers nothing has the state `unused`."""
-    return paging.page(select(WaiverRow), WaiverRow.id, partial(store.waiver_info, store.standing_failures(session)))
+    rows: Page[WaiverRow] = paging.page(select(WaiverRow), WaiverRow.id, lambda row: row)
+    return Page(items=store.review(session, rows.items), next=rows.next)
 
 
 @router.get("/{waiver_id}", dependencies=[READ])
 def read_waiver(session: Reading, waiver_id: Id) -> Waiver:
-    return store.waiver_info(store.standing_failures(session), find(session, WaiverRow, waiver_id))
+    return store.review(session, [find(session, WaiverRow, waiver_id)])[0]
 
 
 @router.delete("/{waiver_id}")

@@ -1,8 +1,8 @@
 """Making, revoking and reviewing waivers. None of this changes a recorded result or run."""
 
 import math
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from datetime import timedelta, timezone
 
 from sqlalchemy import select
@@ -15,27 +15,93 @@ from kernelgold_service.service import Service
 from kernelgold_service.storage.columns import now
 from kernelgold_service.storage.database import find
 from kernelgold_service.storage.tables import CaseRow, ResultRow, SeriesRow, StandingRow, TokenRow, WaiverRow
-from kernelgold_service.waivers.matching import WAIVABLE, Failure, effect, in_group
+from kernelgold_service.waivers.matching import WAIVABLE, Effect, Failure, Waivers, only_target
 
 _HEADROOM = 1.25
 _LONGEST = timedelta(days=366)
+_FAILURES = (
+    select(CaseRow.name, StandingRow.series_id, StandingRow.status, ResultRow.finding, ResultRow.margin)
+    .add_columns(StandingRow.last_good_at)
+    .join_from(StandingRow, CaseRow)
+    .join(ResultRow, ResultRow.id == StandingRow.result_id)
+    .where(StandingRow.status.in_(WAIVABLE))
+)
 
 
-def standing_failures(session: Session) -> list[Failure]:
-    """All that a waiver could cover on the main branch at present."""
-    columns = CaseRow.name, SeriesRow, ResultRow.status, ResultRow.finding, ResultRow.margin, StandingRow.last_good_at
-    query = (
-        select(*columns)
-        .join_from(StandingRow, CaseRow)
-        .join(SeriesRow, SeriesRow.id == StandingRow.series_id)
-        .join(ResultRow, ResultRow.id == StandingRow.result_id)
-        .where(StandingRow.status.in_(WAIVABLE))
-    )
-    return [Failure(*row) for row in session.execute(query)]
+def review(session: Session, waivers: Sequence[WaiverRow]) -> list[Waiver]:
+    """Each with what it does on the main branch at present."""
+    effects: dict[WaiverRow, Counter[Effect]] = defaultdict(Counter)
+    for waiver, effect, _ in _standing_effects(session, Waivers(waivers)):
+        effects[waiver][effect] += 1
+    return [_waiver_info(waiver, effects[waiver]) for waiver in waivers]
 
 
-def waiver_info(failures: Sequence[Failure], waiver: WaiverRow) -> Waiver:
-    effects = Counter(effect(waiver, failure) for failure in failures)
+def create_waiver(service: Service, actor: TokenRow, request: WaiverRequest) -> Waiver:
+    expires_at = request.expires_at if request.expires_at.tzinfo else request.expires_at.replace(tzinfo=timezone.utc)
+    if not now() < expires_at <= now() + _LONGEST:
+        raise InvalidError("expires_at must lie in the future, and within a year")
+    with service.database.write() as session:
+        waiver = WaiverRow(
+            group=_group(session, request),
+            reason=request.reason,
+            link=request.link,
+            owner=request.owner or actor.name,
+            created_at=now(),
+            expires_at=expires_at.astimezone(timezone.utc),
+        )
+        waiver.ceiling = request.ceiling or _default_ceiling(session, waiver)
+        session.add(waiver)
+        session.flush()
+        (info,) = review(session, [waiver])
+        terms = info.model_dump(mode="json", include=set(WaiverRequest.model_fields), exclude_none=True)
+        note(session, actor, "waiver.create", f"waiver {waiver.id}", **terms)
+    return info
+
+
+def revoke_waiver(service: Service, actor: TokenRow, waiver_id: int) -> Waiver:
+    with service.database.write() as session:
+        waiver = find(session, WaiverRow, waiver_id, lock=True)
+        if not waiver.revoked_at:
+            waiver.revoked_at = now()
+            note(session, actor, "waiver.revoke", f"waiver {waiver.id}", reason=waiver.reason)
+        return review(session, [waiver])[0]
+
+
+def _standing_effects(session: Session, waivers: Waivers) -> Iterator[tuple[WaiverRow, Effect, Failure]]:
+    rows = session.connection().execute(_FAILURES).all() if waivers else ()
+    series = {row.id: row for row in session.scalars(select(SeriesRow))}
+    for case, series_id, *rest in rows:
+        if waivers.selecting(case):
+            failure = Failure(case, series[series_id], *rest)
+            for waiver, effect in waivers.effects(failure):
+                yield waiver, effect, failure
+
+
+def _group(session: Session, request: WaiverRequest) -> Group:
+    """A target's own name means that target alone, even with a star in it."""
+    group = Group.model_validate(request.model_dump())
+    if "target" not in request.model_fields_set:
+        return group
+    exact = {name: only_target(name) for name in session.scalars(select(SeriesRow.target))}
+    given = group.target
+    target = exact.get(given, given) if isinstance(given, str) else [exact.get(each, each) for each in given]
+    return group.model_copy(update={"target": target})
+
+
+def _default_ceiling(session: Session, waiver: WaiverRow) -> float | None:
+    if waiver.group.status != "fail":  # Only a `fail` has a margin.
+        return None
+    worst = max((failure.margin or 0 for *_, failure in _standing_effects(session, Waivers([waiver]))), default=0)
+    if not worst:
+        raise InvalidError("no failure on the main branch is in this group; check it, or give a ceiling")
+    if (ceiling := _HEADROOM * worst) < math.inf:
+        return ceiling
+    if not waiver.group.finding:  # With neither, it would cover whatever goes wrong next.
+        raise InvalidError("a failure in this group has an infinite margin; name its finding, or give a ceiling")
+    return None
+
+
+def _waiver_info(waiver: WaiverRow, effects: Counter[Effect]) -> Waiver:
     return Waiver(
         **dict(waiver.group),
         id=waiver.id,
@@ -50,45 +116,6 @@ def waiver_info(failures: Sequence[Failure], waiver: WaiverRow) -> Waiver:
         worsened=effects["worsened"],
         returned=effects["returned"],
     )
-
-
-def create_waiver(service: Service, actor: TokenRow, request: WaiverRequest) -> Waiver:
-    expires_at = request.expires_at if request.expires_at.tzinfo else request.expires_at.replace(tzinfo=timezone.utc)
-    if not now() < expires_at <= now() + _LONGEST:
-        raise InvalidError("expires_at must lie in the future, and within a year")
-    group = Group.model_validate(request.model_dump())
-    with service.database.write() as session:
-        failures = standing_failures(session)
-        waiver = WaiverRow(
-            group=group,
-            ceiling=request.ceiling or _default_ceiling(group, failures),
-            reason=request.reason,
-            link=request.link,
-            owner=request.owner or actor.name,
-            expires_at=expires_at.astimezone(timezone.utc),
-        )
-        session.add(waiver)
-        session.flush()
-        info = waiver_info(failures, waiver)
-        terms = info.model_dump(mode="json", include=set(WaiverRequest.model_fields), exclude_none=True)
-        note(session, actor, "waiver.create", f"waiver {waiver.id}", **terms)
-    return info
-
-
-def revoke_waiver(service: Service, actor: TokenRow, waiver_id: int) -> Waiver:
-    with service.database.write() as session:
-        waiver = find(session, WaiverRow, waiver_id, lock=True)
-        if not waiver.revoked_at:
-            waiver.revoked_at = now()
-            note(session, actor, "waiver.revoke", f"waiver {waiver.id}", reason=waiver.reason)
-        return waiver_info(standing_failures(session), waiver)
-
-
-def _default_ceiling(group: Group, failures: Sequence[Failure]) -> float | None:
-    worst = max((failure.margin or 0 for failure in failures if in_group(group, failure)), default=0)
-    if not worst and group.status == "fail":
-        raise InvalidError("no failure on the main branch is in this group; check it, or give a ceiling")
-    return _HEADROOM * worst if 0 < _HEADROOM * worst < math.inf else None
 
 
 def _state(waiver: WaiverRow, covered: int) -> WaiverState:

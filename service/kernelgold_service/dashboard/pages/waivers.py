@@ -34,8 +34,9 @@ def waiver_form(request: Request) -> Response:
 
 @router.post("/new")
 def waive(admin: Admin, request: Request, service: TheService, fields: Fields) -> Response:
+    lists = {name: _lines(fields[name]) for name in ("select", "target") if name in fields}
     try:
-        waiver = store.create_waiver(service, admin, parsed(WaiverRequest, fields))
+        waiver = store.create_waiver(service, admin, parsed(WaiverRequest, {**fields, **lists}))
     except (InvalidError, RequestValidationError) as error:
         status, _, problem = describe(request, error)
         return page(request, "waive.html", status, form=fields, problem=problem)
@@ -46,3 +47,8 @@ def waive(admin: Admin, request: Request, service: TheService, fields: Fields) -
 def revoke(admin: Admin, service: TheService, waiver_id: Id) -> Response:
     store.revoke_waiver(service, admin, waiver_id)
     return go_to("/waivers")
+
+
+def _lines(text: str) -> str | list[str]:
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    return lines if len(lines) > 1 else text
