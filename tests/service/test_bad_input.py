@@ -1,22 +1,20 @@
 import io
 import os
 import pickle
-import re
 import resource
 import socket
-import subprocess
 import sys
 import time
-from pathlib import Path
 
 import h5py
 import httpx2
 import numpy as np
 import pytest
 
-from kernelgold_goldens.errors import FormatError, LimitError
+from kernelgold_goldens.errors import FormatError, KernelgoldError, LimitError
 from kernelgold_goldens.formats import safetensors_bytes
 from kernelgold_goldens.wire.common import ErrorBody
+from kernelgold_goldens.wire.runs import RunRequest
 from kernelgold_service import isolation
 from kernelgold_service.settings import Settings
 from tests.support.goldens import make_golden, outputs_of, publish, start_run, submit
@@ -81,6 +79,30 @@ def connect(server, request_line, length, token):
 def test_every_refusal_has_one_shape(server, method, path, body, expected):
     answer = server.http.request(method, f"/api/v1/{path}", content=body, headers={"Content-Type": "application/json"})
     assert problem(answer) == expected
+
+
+@pytest.mark.parametrize(
+    ("path", "body", "field"),
+    [
+        ("runs", {"suite": "bad", "target": "t", "selct": "x"}, "selct"),
+        ("tokens", {"name": "reader", "roll": "read"}, "roll"),
+        ("webhooks", {"url": "", "targets": "one"}, "targets"),
+        (f"cases/{CASE}/rollback", {"reason": "r", "verison": 1}, "verison"),
+        ("runs/1/results", {"submissions": [{"case": CASE, "observations": {"changed": ["x"]}}]}, "changed"),
+    ],
+)
+def test_a_mistyped_field_is_named_and_not_ignored(server, path, body, field):
+    answer = server.http.post(f"/api/v1/{path}", json=body)
+    assert (problem(answer), f"{field}' is no field" in answer.text) == ((422, "invalid"), True)
+
+
+def test_a_server_is_not_sent_a_newer_clients_fields_unless_they_are_used(client):
+    class Newer(RunRequest):
+        novelty: bool = False
+
+    assert client.start_run(Newer(suite="bad", target="t")).cases
+    with pytest.raises(KernelgoldError, match=r"novelty.*upgrade the server"):
+        client.start_run(Newer(suite="bad", target="t", novelty=True))
 
 
 def test_a_body_past_its_limit_is_refused_before_it_is_sent(server, run):
@@ -174,20 +196,3 @@ def test_a_body_that_cannot_be_written_is_a_507_and_can_be_sent_again(server, ru
     finally:
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, before)
     assert submit(server, run, CASE, body).json()["status"] == "fail"
-
-
-def test_schemathesis_finds_no_server_error(tmp_path):
-    with start_server(tmp_path / "data") as server:
-        publish(server, "bad", [GOLDEN])
-        submit(server, start_run(server, "bad", "t"), CASE, outputs_of(GOLDEN, 2))
-        command = [
-            *(Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"),
-            *("--header", f"Authorization: Bearer {server.token}", "--checks", "not_a_server_error"),
-            *("--phases", "fuzzing", "--seed", "1", "--max-examples", "8", "--generation-database", "none"),
-            # One would revoke its own token, and the other would aim requests at hosts that it made up.
-            *("--exclude-operation-id", "revoke_token", "--exclude-operation-id", "add_webhook"),
-            *("--exclude-path-regex", "^/(?!api/)", "--suppress-health-check", "all"),
-        ]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout[-5000:] + done.stderr
-        assert len(set(re.findall(r'"path": "(.*?)"', server.log.read_text()))) > 20

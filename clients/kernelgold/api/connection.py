@@ -1,5 +1,6 @@
 """HTTP to one server: the token, retries, and one-line errors."""
 
+import logging
 import os
 import weakref
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx2
-import stamina
+import tenacity
 from pydantic import BaseModel, ValidationError
 
 from kernelgold.errors import ServerError, UnreachableError
@@ -20,6 +21,7 @@ _BINARY = "application/octet-stream"
 _PASSING = {429, 502, 503, 504}
 _GREETING_TIMEOUT = httpx2.Timeout(15, connect=4)
 _WORKING_TIMEOUT = httpx2.Timeout(600, connect=10)
+_BACKOFF = tenacity.wait_exponential(0.1, max=3) + tenacity.wait_random(0, 0.3)
 
 Answer = TypeVar("Answer", bound=BaseModel)
 Value = TypeVar("Value")
@@ -59,7 +61,8 @@ class Connection:
         headers: dict[str, str] | None = None,
     ) -> Answer:
         kind = "application/json" if isinstance(body, BaseModel) else _BINARY
-        content = body.model_dump_json().encode() if isinstance(body, BaseModel) else body
+        # Servers refuse fields that they do not know, so an older one must not be sent those that were left alone.
+        content = body.model_dump_json(exclude_defaults=True).encode() if isinstance(body, BaseModel) else body
         text = self._exchange(httpx2.Response.read, method, path, content, {"Content-Type": kind, **(headers or {})})
         try:
             return answer.model_validate_json(text)
@@ -83,7 +86,6 @@ class Connection:
     ) -> Value:
         is_upload = headers.get("Content-Type") == _BINARY and body is not None
 
-        @stamina.retry(on=self._worth_retrying, attempts=None, timeout=self._patience, wait_max=3, wait_jitter=0.3)
         def attempt() -> Value:
             with ExitStack() as stack:
                 content: Any = stack.enter_context(body.open("rb")) if isinstance(body, Path) else body
@@ -97,19 +99,35 @@ class Connection:
                 self._answered = True
                 return read(response)
 
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(self._worth_retrying),
+            stop=tenacity.stop_after_delay(self._patience),
+            wait=self._pause,
+            before_sleep=self._announce,
+            reraise=True,
+        )
         try:
-            return attempt()
+            return retrying(attempt)
         except httpx2.RequestError as error:
             advice = "it stopped answering" if self._answered else "is it running, and is KERNELGOLD_URL right?"
             cause = str(error) or type(error).__name__
             raise UnreachableError(f"cannot reach the server at {self.url} ({cause}); {advice}") from error
 
-    def _worth_retrying(self, error: BaseException) -> bool | float:
+    def _worth_retrying(self, error: BaseException) -> bool:
         if self._http.is_closed:
             return False
         if isinstance(error, ServerError):
-            return error.status in _PASSING and (self._answered or bool(error.code)) and (error.retry_after or True)
+            return error.status in _PASSING and (self._answered or bool(error.code))
         return self._answered and isinstance(error, httpx2.TransportError)
+
+    def _pause(self, state: tenacity.RetryCallState) -> float:
+        error = state.outcome and state.outcome.exception()
+        return (isinstance(error, ServerError) and error.retry_after) or _BACKOFF(state)
+
+    def _announce(self, state: tenacity.RetryCallState) -> None:
+        """Once, and not for a mere hiccup. Unless logging is set up otherwise, it goes to stderr."""
+        if state.attempt_number == 4:
+            logging.getLogger("kernelgold").warning("Waiting up to %g s for the server at %s", self._patience, self.url)
 
     def _refusal(self, response: httpx2.Response) -> ServerError:
         status = response.status_code

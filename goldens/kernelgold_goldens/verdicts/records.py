@@ -26,7 +26,7 @@ class Timing(Model):
         return self.baseline.median / self.kernel.median if self.baseline else None
 
 
-class Observations(Model):
+class Observations(Model, extra="forbid"):
     """Facts that only the agent can see. The server draws the conclusions."""
 
     changed_inputs: tuple[str, ...] = ()

@@ -17,7 +17,7 @@ OBSERVATIONS_HEADER = "Kernelgold-Observations"
 """Carries `Observations` as ASCII JSON beside the body of `PUT result_url`."""
 
 
-class RunRequest(Model):
+class RunRequest(Model, extra="forbid"):
     """`POST /api/v1/runs`. The run holds the suite's cases that pass all of `select`, `ops` and `cases`."""
 
     suite: Name
@@ -56,7 +56,7 @@ class RunPlan(Model):
     cases: list[PlannedCase]
 
 
-class Submission(Model):
+class Submission(Model, extra="forbid"):
     """One case in a batch: exactly one of `body`, `sha256` and `status`."""
 
     case: CaseId
@@ -70,7 +70,7 @@ class Submission(Model):
     observations: Observations = Field(default_factory=Observations)
 
 
-class Batch(Model):
+class Batch(Model, extra="forbid"):
     """`POST /api/v1/runs/{id}/results`."""
 
     submissions: list[Submission] = Field(max_length=1024)

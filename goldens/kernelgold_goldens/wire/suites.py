@@ -35,7 +35,7 @@ class CaseInfo(Model):
     """Newest first."""
 
 
-class Rollback(Model):
+class Rollback(Model, extra="forbid"):
     """`POST /api/v1/cases/{id}/rollback`."""
 
     version: int | None = Field(None, ge=1)
@@ -82,6 +82,8 @@ class SuiteChange(Model):
     removed: list[str]
     held: list[str] = []
     """Left at their current golden, because the one offered was rolled back."""
+    also_changed: dict[str, list[str]] = {}
+    """By other suite, its cases that got a new golden too, since suites share a case by its id."""
 
 
 class SuiteInfo(Model):

@@ -12,7 +12,7 @@ Role: TypeAlias = Literal["read", "submit", "admin"]
 """Each includes those before it."""
 
 
-class TokenRequest(Model):
+class TokenRequest(Model, extra="forbid"):
     """`POST /api/v1/tokens`."""
 
     name: Annotated[Line, Field(min_length=1)]

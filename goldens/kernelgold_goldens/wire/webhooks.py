@@ -13,7 +13,7 @@ DELIVERY_HEADER = "Kernelgold-Delivery"
 """The same in every attempt at one delivery."""
 
 
-class WebhookRequest(Model):
+class WebhookRequest(Model, extra="forbid"):
     """`POST /api/v1/webhooks`."""
 
     url: Link
@@ -21,7 +21,7 @@ class WebhookRequest(Model):
     """A target or a glob."""
 
 
-class Webhook(WebhookRequest):
+class Webhook(WebhookRequest, extra="ignore"):
     """An item of `GET /api/v1/webhooks`. `DELETE /api/v1/webhooks/{id}` removes one."""
 
     id: int

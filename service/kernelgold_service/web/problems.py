@@ -79,6 +79,8 @@ def _mistake(mistake: dict[str, Any]) -> str:
     if mistake["type"] == "json_invalid":
         return f"the body is not JSON: {mistake['ctx']['error']}"
     place = ".".join(map(str, mistake["loc"][1:] or mistake["loc"]))
+    if mistake["type"] == "extra_forbidden":
+        return f"{place[:200]!r} is no field that this server knows: check its spelling, or upgrade the server"
     return f"{place[:200]}: {mistake['msg']}"
 
 
