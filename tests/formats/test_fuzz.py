@@ -12,10 +12,10 @@ import torch
 from kernelgold_goldens import FormatError, read_contents
 from kernelgold_goldens.formats import Limits, read_body, safetensors_bytes
 from kernelgold_goldens.tensors import DTYPES
+from tests.support.mutations import mutated
 
 ARRAYS = {"out": np.arange(12, dtype=np.float32).reshape(3, 4), "mask": np.array([True, False])}
 NESTED = {"a": [torch.arange(6.0).reshape(2, 3).T, torch.ones(2).bfloat16()], "b": ARRAYS}
-EXTREMES = [b"\0" * 4, b"\xff" * 4, b"\xff\xff\xff\x7f", b"-1", b"9" * 20, b"[", b"null"]
 
 
 def saved(save):
@@ -34,22 +34,6 @@ SEEDS = {
     "pickle": lambda: pickle.dumps(ARRAYS, 5),
     "onnx": lambda: onnx.numpy_helper.from_array(ARRAYS["out"], "out").SerializeToString(),
 }
-
-
-def mutated(sound, generator):
-    data = bytearray(sound)
-    for _ in range(generator.randint(1, 3)):
-        at, extreme = generator.randrange(len(data)), generator.choice(EXTREMES)
-        match generator.randrange(6):
-            case 0:
-                data[at : at + len(extreme)] = extreme
-            case 1:
-                data[at : at + 1] = extreme
-            case 2:
-                del data[at + 1 : at + generator.randint(2, 9)]
-            case _:
-                data[at] ^= 1 << generator.randrange(8)
-    return bytes(data)
 
 
 @pytest.mark.filterwarnings("ignore")
