@@ -77,6 +77,13 @@ def test_only_new_failures_on_the_main_branch_are_told(server, hook):
     assert [delivery["run"] for delivery in deliveries(server, hook)] == [broken, dropped]
 
 
+def test_a_run_that_did_not_judge_a_failure_does_not_make_it_new(server, hook):
+    wrong, right = {CASE: outputs_of(GOLDEN, 2)}, {CASE: outputs_of(GOLDEN)}
+    nights = [wrong, {}, wrong, {CASE: "unsupported"}, wrong, right, {}, wrong]
+    runs = [whole_run(server, "hooks", hook["target"], outcomes)["id"] for outcomes in nights]
+    assert [runs.index(delivery["run"]) for delivery in deliveries(server, hook)] == [0, 1, 6, 7]
+
+
 def test_an_abandoned_run_is_told_once_even_if_its_task_is_lost(server, hook, monkeypatch):
     submit(server, start_run(server, "hooks", hook["target"]), CASE, "error")
     with service_of(server.data, abandon_seconds=1e-6) as service:
