@@ -45,6 +45,8 @@ def test_the_schema_is_the_models_and_a_newer_one_is_refused(tmp_path):
     [
         ("KERNELGOLD_QUEUE_URL", "", "needs KERNELGOLD_QUEUE_URL"),
         ("KERNELGOLD_DATABASE_URL", "postgresql://me:hidden@127.0.0.1:{closed}/db", "cannot use the database"),
+        ("KERNELGOLD_DATABASE_URL", "postgresql://me:hidden%@127.0.0.1:{closed}/db", "percent-encode"),
+        ("KERNELGOLD_QUEUE_URL", "redis://:hidden#@127.0.0.1:{closed}", "percent-encode"),
         ("KERNELGOLD_BLOBS_URL", "s3://no-such-bucket", "cannot use the bucket"),
         ("AWS_SECRET_ACCESS_KEY", "hidden", "cannot use the bucket"),
     ],

@@ -1,9 +1,12 @@
 import pytest
 
 from kernelgold_goldens import tensors
+from kernelgold_goldens.errors import LimitError
 from kernelgold_goldens.formats import Limits, read_body, safetensors_bytes
+from kernelgold_goldens.wire.suites import SuiteRequest
+from kernelgold_service.suites import publishing
 from tests.support.goldens import golden_bytes, make_golden, outputs_of, publish, start_run, upload, whole_run
-from tests.support.servers import eventually
+from tests.support.servers import eventually, service_of
 
 
 def current(server, suite):
@@ -13,6 +16,15 @@ def current(server, suite):
 def preview(server, **request):
     started = server.http.post("/api/v1/previews", json=request).raise_for_status().json()
     return eventually(lambda: server.http.get(f"/api/v1/previews/{started['id']}").json()["answer"])
+
+
+def test_merging_cannot_grow_a_suite_past_what_a_run_can_hold(server, monkeypatch):
+    goldens = [make_golden(f"most/float32/{seed}", seed=seed) for seed in range(3)]
+    publish(server, "most", goldens[:2])
+    monkeypatch.setattr(publishing, "MAX_CASES", 2)
+    request = SuiteRequest(goldens=[upload(server, goldens[2])["digest"]], merge=True)
+    with service_of(server.data) as service, pytest.raises(LimitError, match="at most 2 cases"):
+        publishing.publish_suite(service, None, "most", request)
 
 
 def test_publishing_again_changes_nothing_and_new_contents_keep_the_old(server):

@@ -58,8 +58,9 @@ def _silent_since(settings: Settings) -> datetime:
 def matching_series(session: Session, target: str | None, mode: str | None) -> dict[int, SeriesRow]:
     """By id, in the order of their names."""
     named = {key: value for key, value in {"target": target, "mode": mode}.items() if value}
-    rows = session.scalars(select(SeriesRow).filter_by(**named).order_by(SeriesRow.target, SeriesRow.mode))
-    return {row.id: row for row in rows}
+    rows = session.scalars(select(SeriesRow).filter_by(**named))
+    # Sorted here, since PostgreSQL's order of text depends on its locale.
+    return {row.id: row for row in sorted(rows, key=lambda row: (row.target, row.mode))}
 
 
 def matching_runs(

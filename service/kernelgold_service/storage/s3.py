@@ -1,5 +1,7 @@
 """Blobs in an S3 bucket, read through a local cache."""
 
+import math
+import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -9,17 +11,31 @@ from typing import cast
 from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
-from kernelgold_service.errors import BlobError, UnavailableError
+from kernelgold_service.errors import BlobError, StorageError, UnavailableError
 from kernelgold_service.storage.cache import Cache
 from kernelgold_service.storage.store import CHUNK_BYTES, Opened, checked, is_digest
 
-_PART_BYTES = 16 << 20  # S3 takes 10,000 parts, so a blob can have 156 GiB.
+_PART_BYTES = 16 << 20
+_MOST_PARTS = 10_000
+# With none of these, the client would ask a cloud's metadata address for keys, on whatever network it is.
+_CREDENTIALS = [
+    ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"),
+    ("AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_ROLE_ARN"),
+    ("AWS_CONTAINER_CREDENTIALS_RELATIVE_URI",),
+    ("AWS_CONTAINER_CREDENTIALS_FULL_URI", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"),
+    ("AWS_METADATA_ENDPOINT",),
+]
 
 
 class BucketStore:
     """The endpoint, region and credentials come from the usual `AWS_` variables."""
 
     def __init__(self, url: str, cache: Path, cache_bytes: int) -> None:
+        if not any(all(map(os.environ.get, names)) for names in _CREDENTIALS):
+            raise StorageError(
+                f"the bucket {url} needs AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
+                "or AWS_METADATA_ENDPOINT for an instance's role"
+            )
         self._url = url
         self._cache = Cache(cache, cache_bytes, lambda digest: checked(digest, self.chunks(digest)))
         with self._reaching():
@@ -37,8 +53,9 @@ class BucketStore:
             next(iter(self._bucket.list("00", chunk_size=1)), None)
 
     def stage(self, digest: str, file: Path) -> None:
+        part_bytes = max(_PART_BYTES, math.ceil(file.stat().st_size / _MOST_PARTS))
         with self._reaching():
-            self._bucket.put(_key(digest), file, chunk_size=_PART_BYTES, max_concurrency=4)
+            self._bucket.put(_key(digest), file, chunk_size=part_bytes, max_concurrency=4)
 
     def place(self, digest: str, file: Path) -> None:
         if not self.exists(digest):  # No row named it yet, so gc was free to take it.

@@ -5,7 +5,9 @@ from collections import Counter
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from kernelgold_goldens.errors import LimitError
 from kernelgold_goldens.judge import policies
+from kernelgold_goldens.wire.common import MAX_CASES
 from kernelgold_goldens.wire.suites import SuiteChange, SuiteRequest
 from kernelgold_service.audit.log import note
 from kernelgold_service.errors import InvalidError
@@ -26,10 +28,13 @@ def publish_suite(service: Service, actor: TokenRow, name: str, request: SuiteRe
         }
         if not goldens and not (request.merge and listed):
             raise InvalidError("a suite needs at least one golden")
+        # A run names all its cases in one statement, and both databases limit the values in one.
+        if request.merge and len(listed.keys() | goldens.keys()) > MAX_CASES:
+            raise LimitError(f"a suite holds at most {MAX_CASES} cases; start another")
 
+        moved, held = _make_current(session, goldens)  # Cases are locked before goldens, as in a rollback.
         for golden in goldens.values():
             golden.recipe = request.recipes.get(golden.digest, golden.recipe)
-        moved, held = _make_current(session, goldens)
         added = goldens.keys() - listed.keys()
         removed = set() if request.merge else listed.keys() - goldens.keys()
         insert_new(session, SuiteCaseRow, [{"suite_id": suite.id, "case_id": case_id} for case_id in added])
@@ -45,6 +50,7 @@ def publish_suite(service: Service, actor: TokenRow, name: str, request: SuiteRe
             unchanged=names(goldens.keys() - added - moved - held),
             removed=names(removed),
             held=names(held),
+            also_changed={other: names(cases) for other, cases in _sharing(session, suite, moved).items()},
         )
         if added or moved or removed:
             versions = {goldens[case_id].case.id: goldens[case_id].version for case_id in moved}
@@ -67,10 +73,22 @@ def _make_current(session: Session, goldens: dict[int, GoldenRow]) -> tuple[set[
     """The cases that moved to their golden, and those that did not because it was rolled back."""
     moved, held = set(), set()
     cases = select(CaseRow).where(CaseRow.id.in_(goldens)).order_by(CaseRow.id).with_for_update(key_share=True)
-    for case in session.scalars(cases.execution_options(populate_existing=True)):
-        if goldens[case.id].withdrawn_at:
+    locked = session.scalars(cases.execution_options(populate_existing=True)).all()
+    # Read only now, since a rollback may have been what held the lock.
+    withdrawn = set(session.scalars(select(GoldenRow.id).where(GoldenRow.withdrawn_at.is_not(None))))
+    for case in locked:
+        if goldens[case.id].id in withdrawn:
             held.add(case.id)
         elif case.version != goldens[case.id].version:
             case.version = goldens[case.id].version
             moved.add(case.id)
     return moved, held
+
+
+def _sharing(session: Session, suite: SuiteRow, cases: set[int]) -> dict[str, set[int]]:
+    """By name, the other suites that list some of these cases, and which."""
+    listings = select(SuiteRow.name, SuiteCaseRow.case_id).join(SuiteCaseRow).order_by(SuiteRow.name)
+    shared: dict[str, set[int]] = {}
+    for name, case_id in session.execute(listings.where(SuiteRow.id != suite.id, SuiteCaseRow.case_id.in_(cases))):
+        shared.setdefault(name, set()).add(case_id)
+    return shared
