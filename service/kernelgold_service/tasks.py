@@ -8,15 +8,17 @@ that is due and unclaimed is sent again: a lost or repeated message does no harm
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
 import structlog
 from huey import Huey, RedisHuey, RetryTask, SqliteHuey, crontab
+from huey.registry import Message
+from pydantic_core import from_json, to_json
 from sqlalchemy import ColumnElement, select, update
 
-from kernelgold_service.errors import UnavailableError
+from kernelgold_service.errors import InvalidError, UnavailableError
 from kernelgold_service.storage.columns import now
 from kernelgold_service.storage.database import Database
 from kernelgold_service.storage.tables import TaskRow
@@ -120,9 +122,24 @@ def _unclaimed(table: type[TaskRow]) -> ColumnElement[bool]:
     return table.claimed_until.is_(None) | (table.claimed_until <= now())
 
 
+class _JsonMessages:
+    """In place of Huey's pickles, by which whoever can write to the queue could run code in a worker."""
+
+    def serialize(self, message: Message) -> bytes:
+        return to_json(message._asdict())
+
+    def deserialize(self, data: bytes) -> Message:
+        fields = from_json(data)
+        times = {name: datetime.fromisoformat(fields[name]) for name in ("eta", "expires_resolved") if fields[name]}
+        return Message(**fields | times)
+
+
 def sqlite_queue(path: Path) -> Huey:
-    return SqliteHuey("kernelgold", filename=str(path), results=False)
+    return SqliteHuey("kernelgold", filename=str(path), results=False, serializer=_JsonMessages())
 
 
 def redis_queue(url: str) -> Huey:
-    return RedisHuey("kernelgold", url=url, results=False)
+    try:
+        return RedisHuey("kernelgold", url=url, results=False, serializer=_JsonMessages())
+    except ValueError:  # Its message quotes the URL, which may hold a password.
+        raise InvalidError("KERNELGOLD_QUEUE_URL is not a Redis URL; percent-encode any password in it") from None

@@ -7,13 +7,14 @@ from sqlalchemy import update
 
 from kernelgold_goldens.formats import safetensors_bytes
 from kernelgold_service.errors import CollectedError
+from kernelgold_service.jobs import register_jobs
 from kernelgold_service.maintenance.collecting import collect
 from kernelgold_service.maintenance.verifying import verify
 from kernelgold_service.storage.blobs import Body
 from kernelgold_service.storage.columns import now
 from kernelgold_service.storage.tables import BlobRow
 from tests.support.goldens import make_golden, outputs_of, publish, start_run, submit, whole_run
-from tests.support.servers import manage
+from tests.support.servers import manage, service_of
 from tests.support.stored import digest_of, history, offer, overwrite
 
 SMALL, LARGE = make_golden("gc/float32/small"), make_golden("gc/float32/large", (512, 256))
@@ -53,6 +54,20 @@ def test_only_old_outputs_and_strays_go(server, service):
     assert {result["run"] for result in history(server)[1] if result["outputs_url"]} == {latest["id"]}
     assert reused in history(server)[0]
     assert "--keep-days" in manage(server.data, "gc", "--keep-days", "nan", code=2)
+
+
+@pytest.mark.parametrize(("keep_days", "minute", "kept"), [(None, 0, True), (30, 1, True), (30, 0, False)])
+def test_the_server_applies_its_retention_rule_each_hour(server, keep_days, minute, kept):
+    run = whole_run(server, "gc", "hourly", both(6), **TOPIC)
+    with service_of(server.data, keep_days=keep_days) as service:
+        with service.database.write() as session:
+            session.execute(update(BlobRow).values(used_at=now() - timedelta(days=31)))
+        register_jobs(service)
+        queue = service.tasks._huey
+        for task in queue.read_periodic(now().replace(minute=minute)):
+            queue.execute(queue.deserialize_task(queue.serialize_task(task)))
+    urls = [server.http.get(f"/api/v1/results/{result['id']}").json()["outputs_url"] for result in run["results"]]
+    assert list(map(bool, urls)) == [kept, kept]
 
 
 def test_gc_between_the_steps_of_a_submission_leaves_no_row_without_its_file(service):

@@ -1,6 +1,9 @@
 """Large bodies are judged on the task queue, and the answers do not show it."""
 
+import pickle
+
 import numpy as np
+import pytest
 from sqlalchemy import func, select
 
 from kernelgold_goldens.formats import safetensors_bytes
@@ -27,3 +30,8 @@ def test_a_queued_judgement_is_answered_like_any_other(server, service):
     assert submit(server, start_run(server, "queued", "t"), CASE, outputs_of(GOLDEN)).json()["status"] == "pass"
     with service.database.read() as session:
         assert session.scalar(select(func.count()).select_from(JudgementRow)) == 4
+
+
+def test_a_pickle_in_the_queue_is_not_loaded(service):
+    with pytest.raises(ValueError, match="expected value"):
+        service.tasks._huey.deserialize_task(pickle.dumps("anything"))
