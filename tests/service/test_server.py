@@ -15,7 +15,8 @@ from kernelgold_service.errors import StorageError
 from kernelgold_service.settings import Settings
 from kernelgold_service.storage.sqlite import open_sqlite
 from kernelgold_service.storage.tables import Row
-from tests.support.servers import COMMAND
+from tests.support.goldens import make_golden, publish
+from tests.support.servers import COMMAND, start_server
 
 pytestmark = pytest.mark.embedded
 DOCS = Path(__file__).parents[2] / "docs"
@@ -57,6 +58,14 @@ def test_a_command_that_cannot_be_done_says_why(server, tmp_path, monkeypatch):
     assert "not a data folder" in refusal("token", "list", "--data", tmp_path)
     monkeypatch.setenv("KERNELGOLD_PUBLIC_READ", "maybe")
     assert "KERNELGOLD_PUBLIC_READ" in refusal("serve", "--data", tmp_path)
+
+
+def test_a_server_that_is_told_to_stop_closes_its_database_and_leaves_no_temporary_file(tmp_path):
+    with start_server(tmp_path) as server:
+        publish(server, "stopped", [make_golden()])
+        server.process.terminate()
+        assert (server.process.wait(60), list(server.log.parent.iterdir())) == (0, [server.log])
+    assert [path.name for path in tmp_path.glob("kernelgold.db*")] == ["kernelgold.db"]
 
 
 def test_starting_imports_neither_torch_nor_numba():

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import signal
 import socket
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,6 +49,8 @@ def serve(data: Path | None, host: str, port: int) -> None:
             app, log_config=None, access_log=False, ws="none", timeout_keep_alive=75, timeout_graceful_shutdown=30
         )
         gc.freeze()  # Else every full collection walks all that was imported, in the middle of some request.
+        # Uvicorn raises the signal again once it has stopped. By default that would skip closing the database.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
             uvicorn.Server(config).run([listener])
 
