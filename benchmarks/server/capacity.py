@@ -61,8 +61,7 @@ def run_all(server, suite, bodies, offered):
 @click.option("--cases", default=256, show_default=True, help="Small ones in a run.")
 @click.option("--rounds", default=8, show_default=True)
 def main(cases, rounds):
-    with services() as env, TemporaryDirectory() as folder:
-        os.environ.update(env)
+    with services(), TemporaryDirectory() as folder:
         url = cluster_env(Path(folder))["KERNELGOLD_DATABASE_URL"]
         with start_server(Path(folder)) as server, psycopg.connect(url, autocommit=True) as database:
 

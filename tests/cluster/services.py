@@ -3,6 +3,7 @@
 import json
 import os
 import pwd
+import random
 import shutil
 import signal
 import socket
@@ -12,6 +13,7 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import httpx2
 import psycopg
@@ -21,16 +23,19 @@ from obstore.store import S3Store
 from tests.support.cluster import BUCKET, SERVICES
 
 HOST = "127.0.0.1"
+_SEAWEED_PARTS = ("master", "volume", "filer", "s3")
 _TOOLS = Path(__file__).parents[2] / ".tools/bin"
 
 
 @contextmanager
 def services():
-    """Gives the environment variables by which `tests.support.cluster` finds them."""
+    """For the length of the block, the environment leads `tests.support.cluster` to them, and to no other store."""
     programs = {name: _find(name) for name in ("initdb", "postgres", "redis-server", "weed")}
     with tempfile.TemporaryDirectory(prefix="kernelgold-cluster-") as name, ExitStack() as stack:
         folder = Path(name)
         folder.chmod(0o711)
+        ours = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "PG"))}
+        stack.enter_context(patch.dict(os.environ, ours | {"NO_PROXY": HOST, "no_proxy": HOST}, clear=True))
 
         def start(program, *arguments, stop=signal.SIGKILL, **popen):
             log = stack.enter_context((folder / f"{program}.log").open("w"))
@@ -38,14 +43,15 @@ def services():
             stack.callback(process.wait)
             stack.callback(process.send_signal, stop)
 
-        ports = _free_ports(10)
-        aws = _seaweed(start, folder, ports)
+        ports = _free_ports()
+        filer = _seaweed(start, folder, ports, stack)
         queue = _redis(start, ports)
         database = _postgres(start, programs["initdb"], folder / "postgres", ports)
         _wait(folder / "postgres.log", lambda: psycopg.connect(f"{database}/postgres").close())
         _wait(folder / "redis-server.log", lambda: redis.from_url(queue).ping())
-        _wait(folder / "weed.log", lambda: _make_bucket(aws))
-        yield aws | {SERVICES: json.dumps({"database": database, "queue": queue})}
+        _wait(folder / "weed.log", lambda: _make_bucket(filer))
+        os.environ[SERVICES] = json.dumps({"database": database, "queue": queue})
+        yield
 
 
 def _postgres(start, initdb, folder, ports):
@@ -56,6 +62,8 @@ def _postgres(start, initdb, folder, ports):
         os.chown(folder, nobody.pw_uid, nobody.pw_gid)
         user = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
     options = ["--auth=trust", "--username=kernelgold", "--encoding=UTF8", "--no-locale", "--no-sync"]
+    # Text is ordered as on most installations, which is not as SQLite orders it.
+    options += ["--locale-provider=icu", "--icu-locale=en-US"]
     subprocess.run([initdb, *options, folder], check=True, stdout=subprocess.DEVNULL, cwd=folder, **user)
     port = next(ports)
     start("postgres", "-D", folder, "-h", HOST, "-p", port, "-k", "", "-N", "300", stop=signal.SIGQUIT, **user)
@@ -68,11 +76,9 @@ def _redis(start, ports):
     return f"redis://{HOST}:{port}"
 
 
-def _seaweed(start, folder, ports):
+def _seaweed(start, folder, ports, stack):
     (folder / "weed").mkdir()
-    listeners = {
-        f"{part}.port{kind}": next(ports) for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
-    }
+    listeners = {f"{part}.port{kind}": next(ports) for part in _SEAWEED_PARTS for kind in ("", ".grpc")}
     options = listeners | {
         "ip": HOST,
         "ip.bind": HOST,
@@ -87,21 +93,21 @@ def _seaweed(start, folder, ports):
         "s3.localSocket": folder / "s3.sock",
         "filer.localSocket": folder / "filer.sock",
     }
-    # With keys at hand, the S3 client never goes looking for an instance's.
-    keys = {"AWS_ACCESS_KEY_ID": "kernelgold", "AWS_SECRET_ACCESS_KEY": "for-tests-only"}
-    start("weed", "server", "-s3", *(f"-{name}={value}" for name, value in options.items()), env=os.environ | keys)
-    return keys | {
-        "AWS_ENDPOINT_URL": f"http://{HOST}:{listeners['s3.port']}",
-        "AWS_REGION": "us-east-1",
-        "SEAWEED_FILER": f"http://{HOST}:{listeners['filer.port']}",
-    }
+    for part in _SEAWEED_PARTS:  # No option moves these sockets.
+        left = Path(f"/tmp/seaweedfs-{part}-grpc-{listeners[f'{part}.port.grpc']}.sock")
+        stack.callback(left.unlink, missing_ok=True)
+    os.environ.update(
+        AWS_ACCESS_KEY_ID="kernelgold",
+        AWS_SECRET_ACCESS_KEY="for-tests-only",
+        AWS_ENDPOINT_URL=f"http://{HOST}:{listeners['s3.port']}",
+    )
+    start("weed", "-logtostderr", "server", "-s3", *(f"-{name}={value}" for name, value in options.items()))
+    return f"http://{HOST}:{listeners['filer.port']}"
 
 
-def _make_bucket(aws):
-    httpx2.post(f"{aws['SEAWEED_FILER']}/buckets/{BUCKET}/", trust_env=False)
-    keys = {"access_key_id": aws["AWS_ACCESS_KEY_ID"], "secret_access_key": aws["AWS_SECRET_ACCESS_KEY"]}
-    options = {"client_options": {"allow_http": True}, "retry_config": {"max_retries": 0}}
-    S3Store(BUCKET, endpoint=aws["AWS_ENDPOINT_URL"], **keys, **options).put("ready", b"ready")
+def _make_bucket(filer):
+    httpx2.post(f"{filer}/buckets/{BUCKET}/")
+    S3Store(BUCKET, client_options={"allow_http": True}, retry_config={"max_retries": 0}).put("ready", b"ready")
 
 
 def _find(name):
@@ -111,9 +117,14 @@ def _find(name):
     sys.exit(f"error: {name} is not on PATH; .ci/install-cluster installs PostgreSQL, Redis and SeaweedFS")
 
 
-def _free_ports(count):
-    with ExitStack() as stack:
-        return iter([str(stack.enter_context(socket.create_server((HOST, 0))).getsockname()[1]) for _ in range(count)])
+def _free_ports():
+    """Below the range that the system gives to outgoing connections, one of which could take a port meanwhile."""
+    for port in random.sample(range(20_000, 32_000), 1000):
+        try:
+            socket.create_server((HOST, port)).close()
+        except OSError:
+            continue
+        yield str(port)
 
 
 def _wait(log, probe):
@@ -129,5 +140,5 @@ def _wait(log, probe):
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))
-    with services() as env:
-        sys.exit(subprocess.run([sys.executable, "-m", "pytest", *sys.argv[1:]], env=os.environ | env).returncode)
+    with services():
+        sys.exit(subprocess.run([sys.executable, "-m", "pytest", *sys.argv[1:]]).returncode)

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import random
 import sys
+import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -114,7 +115,7 @@ def kill_rounds(data, rounds, seed=0, progress=lambda done, crowd: None):
                 crowd.wait_until_all_are_busy()
                 time.sleep(moments.uniform(0, 0.5))
                 alive.close()
-                process = forks.Process(target=_serve, args=(data, urlsplit(server.url).port))
+                process = forks.Process(target=_serve, args=(data, urlsplit(server.url).port, server.log.parent))
                 process.start()
                 alive.callback(process.join)
                 alive.callback(process.kill)
@@ -125,8 +126,9 @@ def kill_rounds(data, rounds, seed=0, progress=lambda done, crowd: None):
     return crowd
 
 
-def _serve(data, port):
+def _serve(data, port, temporary):
     from kernelgold_service.cli.commands import commands
 
+    tempfile.tempdir = str(temporary)
     with Path(os.devnull).open("w") as sys.stdout, (data / "log").open("w") as sys.stderr:
         commands(["serve", "--data", str(data), "--port", str(port)])

@@ -112,7 +112,9 @@ def _environment(data_dir, env):
 
 @contextmanager
 def _started(arguments, env, **popen):
-    with tempfile.NamedTemporaryFile(suffix=".log") as output:
+    # Its temporary files go with its log, since one that is killed cannot remove them.
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as output:
+        env = env | {"TMPDIR": folder}
         process = subprocess.Popen([COMMAND, *map(str, arguments)], env=env, stdout=output, stderr=output, **popen)
         try:
             yield process, Path(output.name)
