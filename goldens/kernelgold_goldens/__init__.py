@@ -10,12 +10,14 @@ from kernelgold_goldens.errors import (
     LimitError,
     MissingExtraError,
     PolicyError,
+    SkippedWarning,
+    UnreadableWarning,
 )
 
 if TYPE_CHECKING:
     from kernelgold_goldens.formats import read_contents, read_tensors, write_tensors
     from kernelgold_goldens.golden.case import Policy
-    from kernelgold_goldens.golden.file import read_golden, write_golden
+    from kernelgold_goldens.golden.file import read_golden
     from kernelgold_goldens.judge import compare
     from kernelgold_goldens.judge.report import Finding, Report
 
@@ -29,11 +31,12 @@ __all__ = [
     "Policy",
     "PolicyError",
     "Report",
+    "SkippedWarning",
+    "UnreadableWarning",
     "compare",
     "read_contents",
     "read_golden",
     "read_tensors",
-    "write_golden",
     "write_tensors",
 ]
 
@@ -46,7 +49,6 @@ _MODULES = {
     "read_contents": "formats",
     "read_golden": "golden.file",
     "read_tensors": "formats",
-    "write_golden": "golden.file",
     "write_tensors": "formats",
 }
 

@@ -28,6 +28,14 @@ class MissingExtraError(KernelgoldError):
     """An optional dependency is not installed."""
 
 
+class SkippedWarning(UserWarning):
+    """`read_tensors` left out entries that are not tensors."""
+
+
+class UnreadableWarning(UserWarning):
+    """`read_tensors` left out a tensor that it could not read rightly."""
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import an optional dependency, or say which extra installs it."""
     try:

@@ -7,8 +7,9 @@ import torch
 from click.testing import CliRunner
 
 from kernelgold.cli import main
-from kernelgold_goldens import write_golden, write_tensors
+from kernelgold_goldens import write_tensors
 from kernelgold_goldens.golden.contents import Noise
+from kernelgold_goldens.golden.file import write_golden
 from tests.support.goldens import make_golden, outputs_of
 
 X = np.linspace(1, 2, 12, dtype=np.float32).reshape(3, 4)

@@ -8,10 +8,11 @@ import h5py
 import numpy as np
 import pytest
 
-from kernelgold_goldens import FormatError, LimitError, Policy, read_golden, write_golden, write_tensors
+from kernelgold_goldens import FormatError, LimitError, Policy, read_golden, write_tensors
 from kernelgold_goldens.formats import Limits
 from kernelgold_goldens.golden.case import Case, Input, Layout, Output
 from kernelgold_goldens.golden.contents import Golden, Lookalike, Noise
+from kernelgold_goldens.golden.file import write_golden
 from kernelgold_goldens.tensors import DTYPES
 from tests.support.tensors import bits, every_dtype
 
@@ -136,3 +137,13 @@ def test_an_invalid_golden_is_not_written_over_a_sound_one(path):
     with pytest.raises(FormatError, match="scale/bfloat16/3x4"):
         write_golden(path, dataclasses.replace(GOLDEN, inputs={}))
     assert (read_golden(path).digest, len(list(path.parent.iterdir()))) == (GOLDEN.digest, 1)
+
+
+def test_a_case_may_pass_hdf5s_64_kib_for_an_attribute_but_not_our_own_limit(path):
+    def with_prose(length):
+        return dataclasses.replace(GOLDEN, case=GOLDEN.case.model_copy(update={"conventions": "é" * length}))
+
+    write_golden(path, with_prose(100_000))
+    assert read_golden(path).case.conventions == "é" * 100_000
+    with pytest.raises(FormatError, match="'case' is past the limit"):
+        write_golden(path, with_prose(5 << 20))

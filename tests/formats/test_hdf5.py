@@ -5,7 +5,7 @@ import hdf5plugin
 import numpy as np
 import pytest
 
-from kernelgold_goldens import read_contents
+from kernelgold_goldens import read_contents, read_tensors, write_tensors
 from tests.support.tensors import bits, every_dtype
 
 DATA = np.random.default_rng(0).normal(size=(40, 30)).astype(np.float32)
@@ -65,12 +65,22 @@ def test_what_cannot_be_read_rightly_is_named_and_the_rest_is_read(written, tmp_
         layout = h5py.VirtualLayout((4,), "f4")
         layout[:] = h5py.VirtualSource("absent.h5", "x", (4,))
         file.create_virtual_dataset("virtual", layout)
+        endless = h5py.VirtualLayout((4,), "f4", maxshape=(None,))
+        endless[: h5py.h5s.UNLIMITED] = h5py.VirtualSource("other.h5", "good", (4,), maxshape=(None,))[
+            : h5py.h5s.UNLIMITED
+        ]
+        file.create_virtual_dataset("wide", endless)
+        file["relayed"] = h5py.SoftLink("/outside")
+        file["outside"] = h5py.ExternalLink("other.h5", "/good")
         unknown = file.create_dataset("filtered", (4,), "f4", chunks=(4,), compression=32999, allow_unknown_filter=True)
         unknown.id.write_direct_chunk((0,), bytes(16))
 
+    write_tensors(tmp_path / "other.h5", {"good": -DATA})
     found = written(fill)
     assert list(found.tensors) == ["good"]
-    assert " ".join(found.unreadable) == "dangling elsewhere external filtered float4 opaque third virtual"
+    assert " ".join(found.unreadable) == (
+        "dangling elsewhere external filtered float4 opaque outside relayed third virtual wide"
+    )
     assert "32999" in found.unreadable["filtered"]
 
 
@@ -87,12 +97,47 @@ def test_fill_values_enums_and_packed_integers(written):
     def fill(file):
         file.create_dataset("filled", (4,), "f4", chunks=(2,), fillvalue=7)[:2] = 1
         file.create_dataset("enum", data=[2, 1], dtype=h5py.enum_dtype({"A": 1, "B": 2}, "i2"))
+        file.create_dataset("flags", data=[0, 1], dtype=h5py.enum_dtype({"FALSE": 0, "TRUE": 1}, "u1"))
         twelve_bits = h5py.h5t.STD_I16LE.copy()
         twelve_bits.set_precision(12)
         file.create_dataset("packed", (2,), h5py.Datatype(twelve_bits))[:] = [-5, 2000]
 
-    values = {name: array.tolist() for name, array in written(fill).tensors.items()}
+    tensors = written(fill).tensors
+    assert tensors.pop("flags").dtype == bool
+    values = {name: array.tolist() for name, array in tensors.items()}
     assert values == {"filled": [1, 1, 7, 7], "enum": [2, 1], "packed": [-5, 2000]}
+
+
+@pytest.mark.parametrize("chunked", [False, True])
+def test_what_was_never_written_is_its_fill_value_or_else_unreadable(written, chunked):
+    def fill(file):
+        file.create_dataset("filled", (2,), ">f4", chunks=(1,) if chunked else None, fillvalue=7)
+        creation = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+        creation.set_fill_time(h5py.h5d.FILL_TIME_NEVER)
+        if chunked:
+            creation.set_chunk((1,))
+        for name in (b"whole", b"undefined"):
+            h5py.h5d.create(file.id, name, h5py.h5t.IEEE_F32LE, h5py.h5s.create_simple((2,)), creation)
+        file["whole"][:] = 3
+        if chunked:
+            file["undefined"][0] = 3
+
+    found = written(fill, userblock_size=512)
+    assert {name: array.tolist() for name, array in found.tensors.items()} == {"filled": [7, 7], "whole": [3, 3]}
+    assert "never written" in found.unreadable["undefined"]
+
+
+def test_a_user_block_may_be_put_before_a_finished_file(tmp_path):
+    write_tensors(path := tmp_path / "file.h5", {"x": DATA})
+    path.write_bytes(b"notes".ljust(1024) + path.read_bytes())
+    assert bits(read_tensors(path)) == bits({"x": DATA})
+
+
+@pytest.mark.parametrize("mode", ["r", "r+"])
+def test_a_file_that_h5py_has_open_is_read(tmp_path, mode):
+    write_tensors(path := tmp_path / "file.h5", {"x": DATA})
+    with h5py.File(path, mode) as file:
+        assert bits(read_tensors(path)) == bits({"x": file["x"][()]}) == bits({"x": DATA})
 
 
 def test_matlab_logicals_complex_cells_and_sparse(written):

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 from h5py import h5z
 
-from kernelgold_goldens import FormatError, read_contents, read_tensors
-from kernelgold_goldens.formats import SkippedWarning, UnreadableWarning
+from kernelgold_goldens import FormatError, SkippedWarning, UnreadableWarning, read_contents, read_tensors
 
 
 @pytest.fixture

@@ -1,14 +1,6 @@
 """Files of tensors: one module a format, listed in `registry`."""
 
-from kernelgold_goldens.formats.files import (
-    SkippedWarning,
-    UnreadableWarning,
-    read_body,
-    read_contents,
-    read_tensors,
-    safetensors_bytes,
-    write_tensors,
-)
+from kernelgold_goldens.formats.files import read_body, read_contents, read_tensors, safetensors_bytes, write_tensors
 from kernelgold_goldens.formats.limits import Limits
 from kernelgold_goldens.formats.reading import UNNAMED, Contents
 from kernelgold_goldens.formats.registry import sniff
@@ -17,8 +9,6 @@ __all__ = [
     "UNNAMED",
     "Contents",
     "Limits",
-    "SkippedWarning",
-    "UnreadableWarning",
     "read_body",
     "read_contents",
     "read_tensors",

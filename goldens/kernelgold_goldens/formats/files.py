@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from kernelgold_goldens.errors import FormatError
+from kernelgold_goldens.errors import FormatError, SkippedWarning, UnreadableWarning
 from kernelgold_goldens.formats import hdf5, safetensors
 from kernelgold_goldens.formats.atomic import replacing
 from kernelgold_goldens.formats.folder import read_folder
@@ -22,14 +22,6 @@ _LOOKALIKES = {
     b"MATLAB 5.0": "it is an older MATLAB file; save it with -v7.3",
     b"\x1f\x8b": "it is compressed with gzip; unpack it first",
 }
-
-
-class SkippedWarning(UserWarning):
-    """`read_tensors` left out entries that are not tensors."""
-
-
-class UnreadableWarning(UserWarning):
-    """`read_tensors` left out a tensor that it could not read rightly."""
 
 
 def read_contents(path: str | os.PathLike[str]) -> Contents:
@@ -89,10 +81,12 @@ def read_body(source: Path | bytes, limits: Limits) -> dict[str, Array]:
 
 
 def write_tensors(
-    path: str | os.PathLike[str], tensors: Tensors, format: Literal["safetensors", "hdf5"] = "safetensors"
+    path: str | os.PathLike[str], tensors: Tensors, format: Literal["safetensors", "hdf5"] | None = None
 ) -> None:
-    """Write atomically, keeping bfloat16 and float8 bit for bit."""
-    with replacing(Path(path)) as temporary:
+    """Write atomically, keeping bfloat16 and float8 bit for bit. By default a .h5 or .hdf5 file is HDF5."""
+    path = Path(path)
+    format = format or ("hdf5" if path.suffix.lower() in (".h5", ".hdf5") else "safetensors")
+    with replacing(path) as temporary:
         _WRITERS[format](temporary, tensors)
 
 

@@ -31,10 +31,13 @@ def write_golden(path: str | os.PathLike[str], golden: Golden) -> None:
     """Write atomically. A golden that `read_golden` would refuse is refused here."""
     try:
         validate(golden)
+        attributes = _attributes(golden)
+        for name, value in attributes.items():
+            _check_length(name, str(value))
     except FormatError as error:
         raise FormatError(f"{golden.case.id} is not a valid golden: {error}") from error
     with replacing(Path(path)) as temporary, hdf5.create_file(temporary) as file:
-        file.attrs.update(_attributes(golden))
+        file.attrs.update(attributes)
         for group, tensors in (("inputs", golden.inputs), ("outputs", golden.outputs)):
             file.create_group(group)
             for name, array in tensors.items():
@@ -77,7 +80,7 @@ def is_golden(path: Path) -> bool:
     """Whether the file says that it is a golden, of any version."""
     if not (path.is_file() and h5py.is_hdf5(path)):
         return False
-    with blaming(path, guarded=False), h5py.File(path, "r", locking=False) as file:
+    with blaming(path, guarded=False), hdf5.open_file(Reading(path)) as file:
         return _VERSION in file.attrs
 
 
@@ -161,6 +164,10 @@ def _text(owner: h5py.HLObject, attribute: str) -> str:
     value = owner.attrs[attribute] if scalar else None
     if not isinstance(value, str | bytes):
         raise FormatError(f"it lacks the text attribute {attribute!r}")
-    if len(value) > _MAX_TEXT:
-        raise LimitError(f"its attribute {attribute!r} is past the limit of {_MAX_TEXT} characters")
+    _check_length(attribute, value)
     return value if isinstance(value, str) else value.decode()
+
+
+def _check_length(attribute: str, text: str | bytes) -> None:
+    if len(text) > _MAX_TEXT:
+        raise LimitError(f"its attribute {attribute!r} is past the limit of {_MAX_TEXT} characters")

@@ -5,7 +5,7 @@ import zlib
 
 import h5py
 import numpy as np
-from h5py import h5d, h5s, h5z
+from h5py import h5d, h5p, h5s, h5z
 
 from kernelgold_goldens.errors import FormatError, MissingExtraError, require
 from kernelgold_goldens.formats.reading import Reading, view
@@ -16,14 +16,16 @@ _CHECKSUM_BYTES = 4
 _CHUNK_OVERHEAD = 4096  # About what the library allocates for each chunk of a selection.
 
 
+def kept_elsewhere(dataset: h5py.Dataset) -> str | None:
+    if dataset.external:
+        return "it uses external storage: its data is in another file"
+    return "it is a virtual dataset: its data is in other files" if dataset.is_virtual else None
+
+
 def stored_bytes(reading: Reading, dataset: h5py.Dataset, size: int) -> Array:
     """Mapped where the dataset is contiguous, and never converted."""
     creation = dataset.id.get_create_plist()
     layout = creation.get_layout()
-    if creation.get_external_count():
-        raise FormatError("it uses external storage: its data is in another file")
-    if layout == h5d.VIRTUAL:
-        raise FormatError("it is a virtual dataset: its data is in other files")
     if size == 0:
         return np.empty(0, np.uint8)
     written = dataset.id.get_storage_size()
@@ -40,9 +42,26 @@ def stored_bytes(reading: Reading, dataset: h5py.Dataset, size: int) -> Array:
             _guard_chunks(reading, dataset, filters, size)
         else:
             _load_filters(filters)
+    # What was never written reads as the fill value. An upload has no use for that, and without one it is undefined.
+    if (reading.guarded or not _has_fill_value(creation)) and (not written or _lacks_chunks(dataset)):
+        raise FormatError("all or some of it was never written")
     raw = np.zeros(size, np.uint8)
     dataset.id.read(h5s.ALL, h5s.ALL, raw, dataset.id.get_type())
     return raw
+
+
+def _has_fill_value(creation: h5p.PropDCID) -> bool:
+    return bool(
+        creation.get_fill_time() != h5d.FILL_TIME_NEVER and creation.fill_value_defined() != h5d.FILL_VALUE_UNDEFINED
+    )
+
+
+def _lacks_chunks(dataset: h5py.Dataset) -> bool:
+    return bool(dataset.chunks and dataset.id.get_num_chunks() != _chunk_count(dataset))
+
+
+def _chunk_count(dataset: h5py.Dataset) -> int:
+    return math.prod(-(-length // step) for length, step in zip(dataset.shape, dataset.chunks, strict=True))
 
 
 def _load_filters(filters: list[int]) -> None:
@@ -62,11 +81,8 @@ def _guard_chunks(reading: Reading, dataset: h5py.Dataset, filters: list[int], s
     if steps not in ([], [h5z.FILTER_SHUFFLE]) or filters.count(h5z.FILTER_FLETCHER32) > 1:
         raise FormatError(f"it uses the HDF5 filters {filters}; only shuffle, gzip or lzf, and fletcher32 are read")
     chunk_bytes = math.prod(dataset.chunks) * dataset.id.get_type().get_size()
-    count = math.prod(-(-length // step) for length, step in zip(dataset.shape, dataset.chunks, strict=True))
     # Chunks can overhang the dataset by any amount, and each is decoded whole.
-    reading.allocate(count * (chunk_bytes + _CHUNK_OVERHEAD) - size)
-    if dataset.id.get_num_chunks() != count:
-        raise FormatError("some of its chunks were never written")
+    reading.allocate(_chunk_count(dataset) * (chunk_bytes + _CHUNK_OVERHEAD) - size)
     chunks: list[h5d.StoreInfo] = []
     dataset.id.chunk_iter(chunks.append)
     if sum(chunk.size for chunk in chunks) > len(reading.data):

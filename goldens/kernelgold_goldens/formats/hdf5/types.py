@@ -58,7 +58,8 @@ def element(stored: h5t.TypeID) -> Element | None:
     if kind == h5t.OPAQUE:
         raise FormatError(NAMELESS_DTYPE)
     if kind == h5t.ENUM:
-        return Element(DTYPES["bool"]) if stored == TYPES[DTYPES["bool"]] else element(stored.get_super())
+        is_bool = stored.get_size() == 1 and stored.dtype == bool  # Signed or not, by h5py's rule of FALSE and TRUE.
+        return Element(DTYPES["bool"]) if is_bool else element(stored.get_super())
     if kind == h5t.BITFIELD:
         return Element(DTYPES[f"uint{8 * stored.get_size()}"], stored.get_order() == h5t.ORDER_BE)
     if kind in (h5t.COMPOUND, _COMPLEX):

@@ -1,7 +1,7 @@
 """Finding the datasets of an HDF5 file."""
 
-import io
-from pathlib import Path
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import h5py
 import numpy as np
@@ -9,7 +9,7 @@ from h5py import h5l, h5t
 
 from kernelgold_goldens.errors import FormatError
 from kernelgold_goldens.formats.hdf5 import types
-from kernelgold_goldens.formats.hdf5.storage import stored_bytes
+from kernelgold_goldens.formats.hdf5.storage import kept_elsewhere, stored_bytes
 from kernelgold_goldens.formats.reading import MAX_RANK, Reading
 from kernelgold_goldens.formats.values import byteswapped
 from kernelgold_goldens.tensors import DTYPES, Array
@@ -25,10 +25,12 @@ def matches(head: memoryview) -> bool:
     return any(head[start : start + len(_SIGNATURE)] == _SIGNATURE for start in starts)
 
 
-def open_file(reading: Reading) -> h5py.File:
-    if isinstance(reading.source, Path):
-        return h5py.File(reading.source, "r", locking=False)
-    return h5py.File(io.BytesIO(reading.source), "r")
+@contextmanager
+def open_file(reading: Reading) -> Iterator[h5py.File]:
+    """Not by its path. HDF5 would then want a lock, which some network file systems refuse; or, told to take none,
+    would refuse a file that this process has open with h5py."""
+    with reading.open() as stream, h5py.File(stream, "r") as file:
+        yield file
 
 
 def read(reading: Reading) -> None:
@@ -70,6 +72,8 @@ def _read_object(reading: Reading, name: str, found: h5py.HLObject, above: tuple
         _read_group(reading, f"{name}/", found, (*above, found))
     elif not isinstance(found, h5py.Dataset):
         reading.skip(name, "a named datatype")
+    elif elsewhere := kept_elsewhere(found):  # Before its shape, for which HDF5 may open those files.
+        raise FormatError(elsewhere)
     elif found.shape is None:
         reading.skip(name, "a dataset with a null dataspace, which has no shape and no data")
     elif not reading.guarded and found.id.get_type() == h5t.STD_REF_OBJ and "#refs#" in found.file:
