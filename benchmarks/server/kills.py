@@ -4,7 +4,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-import stamina
 
 from tests.support.crowd import kill_rounds
 
@@ -17,7 +16,6 @@ def main(rounds, seed):
         if done % 10 == 0:
             print(f"{done} kills, {len(crowd.answers)} answers", flush=True)
 
-    stamina.instrumentation.set_on_retry_hooks([])
     with TemporaryDirectory() as folder:
         crowd = kill_rounds(Path(folder), rounds, seed, progress)
     print(f"holds: after {rounds} kills, all {len(crowd.answers)} results of {len(crowd.runs)} runs are there once")

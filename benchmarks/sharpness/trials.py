@@ -12,7 +12,6 @@ import torch
 from benchmarks.sharpness.peers.known import KnownFault, known_fault
 from benchmarks.sharpness.subjects import Subject
 from kernelgold.agent.calls import CaseCalls
-from kernelgold.errors import one_line
 from kernelgold.frameworks import open_framework
 from kernelgold_goldens.golden.case import Policy, PolicyRule
 from kernelgold_goldens.golden.contents import Golden
@@ -20,6 +19,7 @@ from kernelgold_goldens.golden.file import read_golden
 from kernelgold_goldens.judge.report import Finding
 from kernelgold_goldens.suites import Entry, load_suite
 from kernelgold_goldens.tensors import Tensors
+from kernelgold_goldens.user_code import one_line
 from kernelgold_goldens.verdicts.judging import judge_case
 from kernelgold_goldens.verdicts.records import CaseReport, Observations
 

@@ -3,12 +3,13 @@
 from typing import TYPE_CHECKING, Any
 
 from kernelgold.errors import KernelsError, ServerError, UnreachableError
+from kernelgold.progress import Progress
 from kernelgold_goldens.errors import KernelgoldError
 
 if TYPE_CHECKING:
     from kernelgold.client import Client
 
-__all__ = ["Client", "KernelgoldError", "KernelsError", "ServerError", "UnreachableError"]
+__all__ = ["Client", "KernelgoldError", "KernelsError", "Progress", "ServerError", "UnreachableError"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,6 +1,6 @@
 """The Python face of kernelgold."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -13,14 +13,14 @@ from kernelgold.agent.setup import DEFAULT_TIMEOUT, Mode, Setup
 from kernelgold.api.routes import Api, checked_suite_name
 from kernelgold.errors import invalid
 from kernelgold.progress import Progress
-from kernelgold_goldens.golden.case import Allowance, PolicyRule
+from kernelgold_goldens.golden.case import Allowance
 from kernelgold_goldens.suites import load_suite
 from kernelgold_goldens.wire.runs import Run, RunRequest
 from kernelgold_goldens.wire.suites import SuiteChange
 
 
 class Client(Api):
-    """A kernelgold server: its routes, and the two jobs that take many requests."""
+    """A kernelgold server. `run`, `publish`, `get_run`, `link` and `close` are public; the other routes may change."""
 
     def run(
         self,
@@ -86,9 +86,3 @@ class Client(Api):
         return publishing.publish_suite(
             self, suite, name or suite.name, merge=bool(select), progress=progress or Progress()
         )
-
-    def publish_files(
-        self, suite: str, paths: Iterable[Path], *, merge: bool = False, policies: Sequence[PolicyRule] | None = None
-    ) -> SuiteChange:
-        """Publish golden files as a suite. With `merge`, it keeps the cases that it already lists."""
-        return publishing.publish_files(self, suite, paths, merge=merge, policies=policies)

@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING
 
 from kernelgold_goldens.errors import KernelgoldError
-from kernelgold_goldens.user_code import one_line as one_line
 
 if TYPE_CHECKING:
     from pydantic import ValidationError

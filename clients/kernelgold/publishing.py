@@ -1,16 +1,17 @@
 """Putting a suite on a server, building and uploading only what it lacks."""
 
-from collections.abc import Iterable, Sequence
+import tempfile
+from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from kernelgold.api.routes import Api, checked_suite_name
-from kernelgold.errors import ServerError
 from kernelgold.progress import Progress
-from kernelgold_goldens.golden.case import PolicyRule
-from kernelgold_goldens.golden.file import read_golden
+from kernelgold_goldens.golden.contents import Golden
+from kernelgold_goldens.golden.file import write_golden
 from kernelgold_goldens.suites import Suite
 from kernelgold_goldens.wire.suites import GoldenQuery, SuiteChange, SuiteRequest
+from kernelgold_goldens.wording import listed
 
 
 def publish_suite(api: Api, suite: Suite, name: str, *, merge: bool, progress: Progress) -> SuiteChange:
@@ -36,34 +37,32 @@ def publish_suite(api: Api, suite: Suite, name: str, *, merge: bool, progress: P
             upload.result()
     digests = [known[entry.id] for entry in suite.entries]
     recipes = {known[entry.id]: entry.recipe for entry in wanted if entry.recipe}
-    return api.set_suite(name, SuiteRequest(goldens=digests, merge=merge, policies=suite.policies, recipes=recipes))
+    request = SuiteRequest(goldens=digests, merge=merge, policies=suite.policies, recipes=recipes)
+    return _set_suite(api, name, request, progress)
 
 
-def publish_files(
-    api: Api, name: str, paths: Iterable[Path], *, merge: bool, policies: Sequence[PolicyRule] | None
-) -> SuiteChange:
+def add_goldens(api: Api, name: str, goldens: Sequence[Golden], progress: Progress) -> SuiteChange:
+    """The suite keeps the other cases that it lists."""
     checked_suite_name(name)
-    digests = []
-    for path in paths:
-        golden = read_golden(path)
+    for golden in goldens:
+        upload_golden(api, golden)
+    return _set_suite(api, name, SuiteRequest(goldens=[each.digest for each in goldens], merge=True), progress)
+
+
+def upload_golden(api: Api, golden: Golden) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        write_golden(path := Path(folder, "golden.h5"), golden)
         _upload(api, golden.case.id, path, golden.digest)
-        digests.append(golden.digest)
-    rules = None if policies is None else list(policies)
-    return api.set_suite(name, SuiteRequest(goldens=digests, merge=merge, policies=rules))
 
 
-def current_digests(api: Api, cases: Iterable[str]) -> dict[str, str]:
-    """By id, the current golden of each of these cases that some suite has listed."""
-    digests: dict[str, str] = {}
-    for case in cases:
-        try:
-            known = api.case(case)
-        except ServerError as error:
-            if error.status != 404:
-                raise
-        else:
-            digests |= {each.case.id: each.digest for each in known.goldens if each.version == known.version}
-    return digests
+def _set_suite(api: Api, name: str, request: SuiteRequest, progress: Progress) -> SuiteChange:
+    change = api.set_suite(name, request)
+    for other, cases in change.also_changed.items():
+        progress.warn(
+            f"the suite {other} shares {listed(cases)}, and has the new goldens too. "
+            "To keep the suites apart, roll those cases back and give these another label"
+        )
+    return change
 
 
 def _upload(api: Api, case: str, path: Path, digest: str) -> None:

@@ -1,8 +1,18 @@
 """What the terminal and the pages write alike."""
 
+from collections.abc import Iterable
+
+_LISTED = 8
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Iterable[str]) -> str:
+    every = list(names)
+    more = f" and {counted(len(every) - _LISTED, 'other')}" if len(every) > _LISTED else ""
+    return ", ".join(every[:_LISTED]) + more or "nothing"
 
 
 def off_the_limit(margin: float) -> float:

@@ -50,6 +50,7 @@ def test_an_exception_costs_its_case_only(client, suite):
         (lambda x: (x * 2).to("meta"), "fail", "returned on meta"),
         (lambda tensor: tensor * 2, "error", "called by keyword, as twice(x)"),
         (lambda x: x.mul_(2), "fail", "overwrote its input x"),
+        (lambda x: x.unsqueeze_(0)[0] * 2, "fail", "overwrote its input x"),
     ],
 )
 def test_what_is_returned_is_judged_as_it_is(judged, kernel, status, words):
@@ -86,7 +87,26 @@ def test_a_mutable_input_may_be_overwritten_but_not_its_gaps(judged):
         x.as_strided((1,), (1,), PADDED.offset + 8).zero_()
         return x.mul_(2)
 
-    assert "wrote into the gaps of the strided input x" in said(judged(golden, overruns))
+    assert "wrote out of bounds, in a gap or past the end of x" in said(judged(golden, overruns))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16", "float16", "int32"])
+def test_poison_follows_a_contiguous_input(judged, dtype):
+    def plain(x):
+        assert (x.is_contiguous(), x.storage_offset(), x.data_ptr() - x.untyped_storage().data_ptr()) == (True, 0, 0)
+        return x * 2
+
+    def one_too_many(x):
+        return x.as_strided((x.numel() + 1,), (1,))
+
+    def writes(x):
+        one_too_many(x).mul_(2)
+        return x
+
+    golden = twice("guarded", dtype, mutable=["x"])
+    assert judged(golden, plain).status == "pass"
+    assert judged(golden, lambda x: x * 2 + one_too_many(x)[-1]).status == "fail"
+    assert said(judged(golden, writes)) == "twice wrote out of bounds, in a gap or past the end of x"
 
 
 def test_an_unwritten_output_does_not_inherit_the_right_answer(judged):
@@ -193,6 +213,15 @@ def test_every_case_is_compiled_past_the_recompile_limit(client, suite):
             name, target="agent", mode="compile", kernels={"twice": lambda x: x * (1 + torch.compiler.is_compiling())}
         )
     assert (run.mode, run.counts["pass"]) == ("compile", 4)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_kernel_that_compiles_itself_stays_compiled_past_the_recompile_limit(client, suite):
+    name = suite(*(twice(f"width{width}", shape=(2, width)) for width in range(2, 6)))
+    kernel = torch.compile(lambda x: x * (2 + torch.compiler.is_compiling()), backend="eager", dynamic=False)
+    with torch._dynamo.config.patch(recompile_limit=2):
+        assert client.run(name, target="agent", kernels={"twice": kernel}).counts["fail"] == 4
+        assert torch._dynamo.config.recompile_limit == 2
 
 
 @pytest.mark.filterwarnings("ignore")

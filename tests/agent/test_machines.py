@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from kernelgold import Client, KernelgoldError
@@ -99,7 +100,7 @@ def test_a_hung_kernel_ends_when_the_agent_is_killed(server, suite, tmp_path):
             time.sleep(0.1)
 
 
-def test_a_run_survives_a_restart_of_the_server(tmp_path):
+def test_a_run_survives_a_restart_of_the_server(tmp_path, capfd, caplog):
     def kernel(x):
         if len(x) == 2:
             first.process.kill()
@@ -111,6 +112,20 @@ def test_a_run_survives_a_restart_of_the_server(tmp_path):
         first.process.wait(60)
         with start_server(tmp_path, port=int(first.url.rpartition(":")[2])):
             assert running.result().counts["pass"] == 3
+    assert capfd.readouterr() == ("", "")
+    assert set(caplog.messages) <= {f"Waiting up to 120 s for the server at {first.url}"}
+
+
+def test_outputs_that_the_server_refuses_cost_their_case_only(tmp_path):
+    def kernel(x):
+        return x * 2 if len(x) % 2 else np.zeros(10 ** (len(x) + 1), np.float32)
+
+    limits = {"KERNELGOLD_MAX_TENSOR_BYTES": "1000", "KERNELGOLD_MAX_BODY_BYTES": "1000000"}
+    with start_server(tmp_path, limits) as server, Client(server.url, server.token) as client:
+        publish(server, "refusals", rows(1, 2, 3, 4, 5, 6))
+        run = run_numpy(client, "refusals", kernel)
+    assert [result.status for result in run.results] == ["pass", "error"] * 3
+    assert all("the server refused" in said(result) for result in run.results[1::2])
 
 
 def test_resume_does_only_what_is_left(client, suite):

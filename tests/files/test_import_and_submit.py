@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from kernelgold_goldens import read_tensors, write_tensors
+from kernelgold_goldens.golden.file import write_golden
 from tests.support.agent import invoke, statuses
 from tests.support.goldens import make_golden, outputs_of, publish
 
@@ -50,7 +51,15 @@ def test_an_import_that_changes_another_suites_case_says_so(server, tmp_path):
         return done.stderr
 
     assert warnings("collides-first", X) == warnings("collides-alike", X) == ""
-    assert "other suites that list collides/float32/0" in warnings("collides-other", -X)
+    assert "the suite collides-first shares collides/float32/0" in warnings("collides-other", -X)
+
+
+def test_so_does_publishing(server, client, tmp_path):
+    publish(server, "shares-first", [make_golden("shares/float32/a"), make_golden("shares/float32/b")])
+    write_golden(tmp_path / "a.h5", make_golden("shares/float32/a", seed=1))
+    with pytest.warns(UserWarning, match="the suite shares-first shares shares/float32/a, and"):
+        assert client.publish(tmp_path, name="shares-other").also_changed == {"shares-first": ["shares/float32/a"]}
+    assert client.publish(tmp_path, name="shares-other").also_changed == {}
 
 
 def test_torch_npus_golden_is_six_cases_of_a_plain_sum(server, client, base_data, submitted):

@@ -120,6 +120,23 @@ def test_what_matches_nothing_never_passes(pytester, session, suite, monkeypatch
     assert session(TARGET).ret == pytest.ExitCode.USAGE_ERROR
 
 
+def test_a_kernel_that_is_not_there_is_not_replaced_by_pytorchs(pytester, session, suite):
+    for options in (
+        ["--kernelgold-target="],
+        [TARGET, "--kernelgold-suite", suite, "--kernelgold-kernels="],
+        [TARGET, "--kernelgold-kernels=unused.py"],
+    ):
+        assert session(*options).ret == pytest.ExitCode.USAGE_ERROR
+    pytester.makepyfile(f"""
+        import pytest
+
+        @pytest.mark.kernelgold({suite!r}, select="*/1")
+        def test_failed_import(kernelgold_case):
+            kernelgold_case.run(None)
+    """)
+    session(TARGET).stdout.fnmatch_lines(["*the kernel for plugged is a NoneType*"])
+
+
 CHECKS = """
     import numpy as np, pytest
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from kernelgold_goldens.authoring import edge_rows
-from kernelgold_goldens.errors import DefinitionError
+from kernelgold_goldens.errors import DefinitionError, KernelgoldError
 from kernelgold_goldens.golden.file import read_golden
 from kernelgold_goldens.ops import OPS
 from kernelgold_goldens.suites import load_suite
@@ -135,7 +135,7 @@ def test_a_mistake_in_a_file_of_ops_gets_one_line(tmp_path, source, message):
     ("source", "select", "message"), [("cor", None, "not a built-in"), ("quick", ["softmax", "x*"], "no case")]
 )
 def test_an_unknown_suite_or_an_empty_selection_is_an_error(source, select, message):
-    with pytest.raises(DefinitionError, match=message):
+    with pytest.raises(KernelgoldError, match=message):
         load_suite(source, select)
 
 

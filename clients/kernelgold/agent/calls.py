@@ -10,10 +10,10 @@ from functools import partial
 import numpy as np
 
 from kernelgold.agent.placement import Placement, same_bits
-from kernelgold.errors import one_line
 from kernelgold.frameworks.base import Framework, Kernel, Named, Pullback
 from kernelgold_goldens.golden.case import Case, call_name
 from kernelgold_goldens.tensors import Array, Tensors, dtype_named
+from kernelgold_goldens.user_code import one_line
 from kernelgold_goldens.verdicts.records import Observations
 
 
@@ -154,7 +154,9 @@ class CaseCalls:
                 self._problems.append(f"{name}, on {device}, cannot be read ({one_line(error)})")
         changed, overrun = placed.damage()
         self._changed.update(changed)
-        self._problems += [f"{self._case.op} wrote into the gaps of the strided input {name}" for name in overrun]
+        self._problems += [
+            f"{self._case.op} wrote out of bounds, in a gap or past the end of {name}" for name in overrun
+        ]
         return outputs
 
 

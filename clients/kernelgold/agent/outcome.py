@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 import kernelgold
-from kernelgold.errors import one_line
+from kernelgold_goldens.user_code import one_line
 from kernelgold_goldens.verdicts.records import Observations
 from kernelgold_goldens.wire.runs import Submission
 

@@ -1,6 +1,8 @@
 """Putting a case's inputs on the device, and seeing what a call did to them."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -9,51 +11,69 @@ from kernelgold.frameworks.numpy import strided
 from kernelgold_goldens.golden.case import Case, Layout
 from kernelgold_goldens.tensors import Array, Tensors, raw_bytes
 
-_TAIL = 64
-_INTEGER_GARBAGE = 85
+_GUARD = 1024
+"""Elements after each input. None come before it, so that it keeps its allocator's alignment and an offset of 0."""
+_INTEGER_POISON = 85
 
 
 class Placement:
-    """Fresh copies of the inputs, each in the layout that the case asks for."""
+    """Fresh copies of the inputs, each in the layout that the case asks for, with poison in its gaps and after it."""
 
     def __init__(self, framework: Framework, case: Case, inputs: Tensors) -> None:
-        self._framework = framework
-        self._case = case
-        self._originals: dict[str, Array] = {}
-        self._buffers: Named = {}
+        self._buffers: dict[str, _Buffer] = {}
         self.tensors: Named = {}
         """The forward kernel's inputs."""
         for name, spec in case.inputs.items():
-            layout = spec.layout if framework.has_memory else None
-            self._originals[name] = _laid_out(inputs[name], layout) if layout else inputs[name]
-            self._buffers[name] = buffer = framework.to_device(self._originals[name])
-            self.tensors[name] = framework.view(buffer, spec.shape, layout) if layout else buffer
+            if framework.has_memory:
+                self._buffers[name] = _Buffer(framework, inputs[name], spec.layout or _contiguous(spec.shape))
+                self.tensors[name] = self._buffers[name].tensor
+            else:
+                self.tensors[name] = framework.to_device(inputs[name])
         self.dout = self.tensors.pop("dout") if case.gradients else None
 
     def damage(self) -> tuple[list[str], list[str]]:
-        """The inputs whose buffers hold other bits now, and those of them that were written outside their view."""
-        changed, overrun = [], []
-        for name, before in self._originals.items() if self._framework.has_memory else ():
-            after, spec = self._framework.to_host(self._buffers[name]), self._case.inputs[name]
-            if same_bits(before, after):
-                continue
-            changed.append(name)
-            if spec.layout and after.shape == before.shape:
-                strided(after, spec.shape, spec.layout)[...] = strided(before, spec.shape, spec.layout)
-                if not same_bits(before, after):
-                    overrun.append(name)
-        return changed, overrun
+        """The inputs that hold other bits now, and those whose poison does."""
+        changed = [name for name, buffer in self._buffers.items() if buffer.is_changed()]
+        return changed, [name for name, buffer in self._buffers.items() if buffer.is_overrun()]
+
+
+class _Buffer:
+    """Flat memory on the device, and one input as a view of it. It is long enough that a kernel which takes a strided
+    view for contiguous reads poison too, rather than memory that is not ours."""
+
+    def __init__(self, framework: Framework, array: Array, layout: Layout) -> None:
+        self._framework = framework
+        self._array = array
+        self._layout = layout
+        extent = 1 + sum((size - 1) * stride for size, stride in zip(array.shape, layout.strides, strict=True))
+        self._before = np.full(layout.offset + max(extent, array.size) + _GUARD, _poison(array.dtype))
+        strided(self._before, array.shape, layout)[...] = array
+        self._memory = framework.to_device(self._before)
+        self.tensor = framework.view(self._memory, array.shape, layout)
+
+    def is_changed(self) -> bool:
+        """Through the tensor itself, which a kernel can also reshape or point elsewhere."""
+        return not same_bits(self._framework.to_host(self.tensor), self._array)
+
+    def is_overrun(self) -> bool:
+        after = self._framework.to_host(self._memory)
+        strided(after, self._array.shape, self._layout)[...] = self._array
+        return not same_bits(after, self._before)
 
 
 def same_bits(a: Array, b: Array) -> bool:
     return a.dtype == b.dtype and a.shape == b.shape and np.array_equal(raw_bytes(a), raw_bytes(b))
 
 
-def _laid_out(array: Array, layout: Layout) -> Array:
-    """A flat buffer that holds the array in this layout, and garbage in every gap. It is long enough that a kernel
-    which takes it for contiguous reads garbage too, rather than memory that is not ours."""
-    extent = 1 + sum((size - 1) * stride for size, stride in zip(array.shape, layout.strides, strict=True))
-    garbage = _INTEGER_GARBAGE if array.dtype.kind in "biu" else math.nan
-    buffer = np.full(layout.offset + max(extent, array.size) + _TAIL, garbage, array.dtype)
-    strided(buffer, array.shape, layout)[...] = array
-    return buffer
+def _contiguous(shape: Sequence[int]) -> Layout:
+    return Layout(strides=tuple(math.prod(max(size, 1) for size in shape[axis + 1 :]) for axis in range(len(shape))))
+
+
+def _poison(dtype: np.dtype[Any]) -> Array:
+    """A signalling NaN where the dtype has one. Arithmetic in place would write a quiet one back unchanged."""
+    if dtype.kind in "biu":
+        return np.array(_INTEGER_POISON, dtype)
+    infinity = np.array(math.inf, dtype)
+    if dtype.kind == "c" or not np.isinf(infinity):
+        return np.array(math.nan, dtype)
+    return np.array(infinity.view(f"u{dtype.itemsize}") + 1, f"u{dtype.itemsize}").view(dtype)

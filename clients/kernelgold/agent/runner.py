@@ -16,12 +16,13 @@ from kernelgold.agent.kernels import KernelSource, load_kernels
 from kernelgold.agent.outcome import Outcome
 from kernelgold.agent.placement import Placement
 from kernelgold.agent.setup import Setup
-from kernelgold.errors import KernelsError, one_line
+from kernelgold.errors import KernelsError
 from kernelgold.frameworks import open_framework
 from kernelgold.frameworks.base import Kernel
 from kernelgold_goldens import formats
 from kernelgold_goldens.golden.case import Case
 from kernelgold_goldens.tensors import Tensors
+from kernelgold_goldens.user_code import one_line
 from kernelgold_goldens.verdicts.records import Timing
 
 

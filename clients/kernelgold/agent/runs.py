@@ -10,7 +10,8 @@ from kernelgold.agent.uploads import Uploader
 from kernelgold.api.routes import Api
 from kernelgold.errors import UnreachableError
 from kernelgold.progress import Progress
-from kernelgold.selecting import check_selection, selected_goldens
+from kernelgold.selecting import selected_goldens
+from kernelgold_goldens.golden.case import check_selection
 from kernelgold_goldens.wire.runs import PlannedCase, Run, RunRequest
 
 

@@ -24,13 +24,23 @@ _BAD_BODY = {400, 413, 415, 422}
 
 
 def submit_outcomes(api: Api, run: int, finished: Sequence[Finished]) -> list[Result]:
+    """The server takes all of a batch or none. One at a time, what it refuses costs only that case."""
+    try:
+        return _send_together(api, run, finished)
+    except ServerError as error:
+        if error.status not in _BAD_BODY:
+            raise
+    return [_send_alone(api, run, *each) for each in finished]
+
+
+def _send_together(api: Api, run: int, finished: Sequence[Finished]) -> list[Result]:
     """Offer each body's digest, and send only the bodies that the server lacks."""
     answer = api.submit_batch(run, [_submission(*each, inline_up_to=_TINY_BYTES) for each in finished])
     results = list(answer.results)
     wanted = [(case, outcome) for case, outcome in finished if case.id in answer.wanted]
     if small := [_submission(*each, inline_up_to=_SMALL_BYTES) for each in wanted if len(each[1].body) <= _SMALL_BYTES]:
         results += api.submit_batch(run, small).results
-    return results + [_put(api, run, *each) for each in wanted if len(each[1].body) > _SMALL_BYTES]
+    return results + [_send_alone(api, run, *each) for each in wanted if len(each[1].body) > _SMALL_BYTES]
 
 
 def _submission(case: PlannedCase, outcome: Outcome, *, inline_up_to: int) -> Submission:
@@ -39,13 +49,15 @@ def _submission(case: PlannedCase, outcome: Outcome, *, inline_up_to: int) -> Su
     return Submission(case=case.id, body=base64.b64encode(outcome.body), observations=outcome.observations)
 
 
-def _put(api: Api, run: int, case: PlannedCase, outcome: Outcome) -> Result:
+def _send_alone(api: Api, run: int, case: PlannedCase, outcome: Outcome) -> Result:
     try:
+        if outcome.status:
+            return api.report(run, outcome.offer(case.id))
         return api.submit(case, outcome.body, outcome.observations)
     except ServerError as error:
         if error.status not in _BAD_BODY:
             raise
-        return api.report(run, case.id, "error", f"the server refused the kernel's outputs: {error}")
+        return api.report(run, Outcome.error(f"the server refused what the kernel gave: {error}").offer(case.id))
 
 
 class Uploader:

@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal, TypeVar
+from typing import TypeVar
 from urllib.parse import quote, urlencode
 
 from pydantic import BaseModel
@@ -31,7 +31,6 @@ from kernelgold_goldens.wire.runs import (
     Submission,
 )
 from kernelgold_goldens.wire.suites import (
-    CaseInfo,
     GoldenInfo,
     GoldenLookup,
     GoldenQuery,
@@ -81,9 +80,6 @@ class Api:
     def golden(self, digest: str) -> GoldenInfo:
         return self.connection.call(GoldenInfo, "GET", f"{_V1}/goldens/{digest}")
 
-    def case(self, case: str) -> CaseInfo:
-        return self.connection.call(CaseInfo, "GET", f"{_V1}/cases/{case}")
-
     def known_goldens(self, queries: Sequence[GoldenQuery]) -> dict[str, str]:
         """By case id, the digests of those that the server holds."""
         lookup = GoldenLookup(goldens=list(queries))
@@ -112,9 +108,9 @@ class Api:
         batch = Batch(submissions=list(submissions))
         return self.connection.call(BatchAnswer, "POST", f"{_V1}/runs/{run}/results", batch)
 
-    def report(self, run: int, case: str, status: Literal["error", "unsupported"], message: str) -> Result:
+    def report(self, run: int, submission: Submission) -> Result:
         """Record that a case gave no outputs, and why."""
-        return self.submit_batch(run, [Submission(case=case, status=status, message=message)]).results[0]
+        return self.submit_batch(run, [submission]).results[0]
 
     def finish(self, run: int, shard: int | None = None) -> Run:
         query = f"?shard={shard}" if shard else ""

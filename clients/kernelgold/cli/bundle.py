@@ -10,8 +10,9 @@ from kernelgold.agent.setup import Setup
 from kernelgold.cli.display import Outputs, progress_bar, with_outputs
 from kernelgold.cli.options import FOLDER, kernel_options, select_option, target_option, verdict_options, with_client
 from kernelgold.client import Client
-from kernelgold.reports.wording import counted, printable
+from kernelgold.reports.wording import printable
 from kernelgold_goldens.wire.runs import RunRequest
+from kernelgold_goldens.wording import counted
 
 
 @click.group()

@@ -1,11 +1,9 @@
 """Whatever stops a command becomes one line and exit code 2, so that 1 always means "did not pass"."""
 
-import sys
 import traceback
 from typing import Any
 
 import click
-import stamina
 from pydantic import ValidationError
 
 from kernelgold.errors import invalid
@@ -22,8 +20,6 @@ class NotDone(click.ClickException):
 
 class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        # By default, retries are logged to stdout, where --json goes.
-        stamina.instrumentation.set_on_retry_hooks([_announce_retry])
         try:
             return super().invoke(ctx)
         except click.UsageError as error:
@@ -43,9 +39,3 @@ class Commands(click.Group):
         except Exception as error:
             traceback.print_exc()
             raise NotDone("kernelgold met an error that it did not expect; please report the lines above") from error
-
-
-def _announce_retry(details: stamina.instrumentation.RetryDetails) -> None:
-    if details.retry_num == 3:
-        # Unlike click.echo, print goes above a progress bar.
-        print(printable(f"Waiting for the server ({details.caused_by})"), file=sys.stderr)

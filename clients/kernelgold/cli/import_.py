@@ -2,7 +2,6 @@
 
 import ast
 import json
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,15 +15,10 @@ from kernelgold.cli.options import with_client
 from kernelgold.cli.publish import describe_change
 from kernelgold.client import Client
 from kernelgold.files.importing import ImportOptions, import_file
-from kernelgold.files.names import listed
-from kernelgold.progress import Progress
-from kernelgold.publishing import current_digests
+from kernelgold.publishing import add_goldens
 from kernelgold.reports.wording import printable
 from kernelgold_goldens.golden.case import Case
-from kernelgold_goldens.golden.contents import Golden
-from kernelgold_goldens.golden.file import write_golden
 from kernelgold_goldens.tensors import FLOATS
-from kernelgold_goldens.wire.suites import SuiteChange
 
 
 def _value(text: str) -> JsonValue:
@@ -54,29 +48,13 @@ def import_(client: Client, file: Path, suite: str, params: dict[str, str], dry_
     Each item of a list becomes a case: six arrays become OP/DTYPE/0 to 5. A file with no list is one case. In
     NAME=TENSOR, a * stands for the case's label, as in --input x='*/x' --output out='*/y'.
     """
-    with progress_bar("Importing") as progress, tempfile.TemporaryDirectory() as folder:
+    with progress_bar("Importing") as progress:
         values = {name: _value(text) for name, text in params.items()}
         goldens = import_file(file, ImportOptions(params=values, **options), progress)
-        paths = [Path(folder, f"{number}.h5") for number in range(len(goldens))]
-        for path, golden in zip(paths, goldens, strict=True):
-            write_golden(path, golden)
-        change = None if dry_run else _publish(client, suite, goldens, paths, progress)
+        change = None if dry_run else add_goldens(client, suite, goldens, progress)
     for golden in goldens:
         click.echo(printable(_describe(golden.case)))
     click.echo(describe_change(change) if change else "Nothing was published.")
-
-
-def _publish(client: Client, suite: str, goldens: list[Golden], paths: list[Path], progress: Progress) -> SuiteChange:
-    """Suites share a case by its id, and the numbered ids of two files of one op collide easily."""
-    digests = {golden.case.id: golden.digest for golden in goldens}
-    before = current_digests(client, digests)
-    change = client.publish_files(suite, paths, merge=True)
-    if replaced := [case for case in change.added if case in before and before[case] != digests[case]]:
-        progress.warn(
-            f"other suites that list {listed(replaced)} now have this file's values too. "
-            "To keep them apart, roll those cases back and import again with --label"
-        )
-    return change
 
 
 def _describe(case: Case) -> str:

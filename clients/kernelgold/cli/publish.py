@@ -5,8 +5,8 @@ import click
 from kernelgold.cli.display import progress_bar
 from kernelgold.cli.options import select_option, with_client
 from kernelgold.client import Client
-from kernelgold.reports.wording import counted
 from kernelgold_goldens.wire.suites import SuiteChange
+from kernelgold_goldens.wording import counted
 
 
 @click.command(short_help="Build a suite's goldens and put them on the server.")

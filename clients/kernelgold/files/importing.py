@@ -9,15 +9,16 @@ from pathlib import Path
 from pydantic import JsonValue
 
 from kernelgold.files.layouts import CaseLayout, lay_out
-from kernelgold.files.names import listed
 from kernelgold.progress import Progress
 from kernelgold_goldens.errors import FormatError, KernelgoldError, PolicyError
 from kernelgold_goldens.formats import read_contents
+from kernelgold_goldens.golden import validation
 from kernelgold_goldens.golden.case import NAME, Case, Input, Output, Policy
 from kernelgold_goldens.golden.contents import Golden
 from kernelgold_goldens.golden.file import is_golden
 from kernelgold_goldens.judge.policies import POLICIES, validate
 from kernelgold_goldens.tensors import FLOATS, Array, Tensors
+from kernelgold_goldens.wording import listed
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ def import_file(path: Path, options: ImportOptions, progress: Progress) -> list[
         raise KernelgoldError(f"{path} is a golden already; give its folder to `kernelgold publish`")
     contents = read_contents(path)
     if not (sources := [*contents.tensors, *contents.unreadable]):
-        raise FormatError(f"{path} holds no tensors; {listed(contents.notices())}")
+        raise FormatError(f"{path} holds no tensors; it holds {listed(contents.skipped.values())}")
     layouts = lay_out(sources, options.inputs, options.outputs, contents.inputs)
     used = {source for each in layouts.values() for source in (*each.inputs.values(), *each.outputs.values())}
     if unreadable := contents.unreadable_among(used):
@@ -102,4 +103,6 @@ def _golden(
         gradients=gradients,
         signature=f"({', '.join(arguments)})" if inputs else "",
     )
-    return Golden(case, inputs, outputs, provenance={"imported_from": path.name})
+    golden = Golden(case, inputs, outputs, provenance={"imported_from": path.name})
+    validation.validate(golden)
+    return golden

@@ -3,10 +3,8 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
-from kernelgold.reports.wording import counted
 from kernelgold_goldens.errors import KernelgoldError
-
-_LISTED = 8
+from kernelgold_goldens.wording import listed
 
 
 def captured(pattern: str, name: str) -> tuple[str, ...] | None:
@@ -38,12 +36,6 @@ def check_renames(renames: Mapping[str, str], names: Collection[str]) -> None:
 
 def no_match(option: str, names: Iterable[str]) -> KernelgoldError:
     return KernelgoldError(f"{option} matches no tensor; the names are {listed(names)}")
-
-
-def listed(names: Iterable[str]) -> str:
-    every = list(names)
-    more = f" and {counted(len(every) - _LISTED, 'other')}" if len(every) > _LISTED else ""
-    return ", ".join(every[:_LISTED]) + more or "none"
 
 
 def later_calls(sources: Mapping[str, str], names: Iterable[str]) -> dict[str, str]:

@@ -7,13 +7,14 @@ from kernelgold.agent.environment import describe_host
 from kernelgold.agent.outcome import Outcome
 from kernelgold.agent.uploads import Uploader
 from kernelgold.api.routes import Api
-from kernelgold.files.names import check_renames, later_calls, listed, renamed
+from kernelgold.files.names import check_renames, later_calls, renamed
 from kernelgold.progress import Progress
 from kernelgold.selecting import selected_goldens
 from kernelgold_goldens.errors import FormatError
 from kernelgold_goldens.formats import UNNAMED, read_contents, safetensors_bytes
 from kernelgold_goldens.golden.case import Case
 from kernelgold_goldens.wire.runs import Run, RunRequest
+from kernelgold_goldens.wording import listed
 
 
 def submit_file(api: Api, request: RunRequest, path: Path, renames: Mapping[str, str], progress: Progress) -> Run:

@@ -2,9 +2,10 @@
 
 import importlib
 
-from kernelgold.errors import KernelsError, one_line
+from kernelgold.errors import KernelsError
 from kernelgold.frameworks.base import Framework
 from kernelgold_goldens.errors import KernelgoldError
+from kernelgold_goldens.user_code import one_line
 
 # A kernels file that imports several is taken for the first.
 FRAMEWORKS = {"torch": "Torch", "jax": "Jax", "paddle": "Paddle", "numpy": "Numpy"}

@@ -1,7 +1,8 @@
 """Kernels on torch tensors, on any device that torch or a vendor's plugin knows."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -13,13 +14,15 @@ from kernelgold_goldens.golden.case import Case, Layout
 from kernelgold_goldens.tensors import Array
 from kernelgold_goldens.torch_tensors import from_torch, to_torch
 
+_RECOMPILES = 1 << 20
+
 
 class Torch(Framework):
     name = "torch"
 
     def __init__(self, device: str) -> None:
         self._device = select_device(device)
-        self._module = torch.get_device_module(self._device)
+        self._module = getattr(torch, self._device.type)
         self.device = str(self._device)
 
     def environment(self) -> dict[str, JsonValue]:
@@ -41,7 +44,8 @@ class Torch(Framework):
         return str(tensor.device)
 
     def synchronize(self, result: object) -> None:
-        self._module.synchronize()
+        # By name, since a kernel may have made another device the current one. mps has only one, and takes no name.
+        self._module.synchronize(*[] if self._device.type == "mps" else [self._device])
 
     def view(self, buffer: torch.Tensor, shape: Sequence[int], layout: Layout) -> torch.Tensor:
         return buffer.as_strided(shape, layout.strides, layout.offset).detach()
@@ -52,9 +56,13 @@ class Torch(Framework):
     @contextmanager
     def scope(self, case: Case, *, compiled: bool) -> Iterator[None]:
         if compiled:
-            # Dynamo stops compiling a function after a few shapes, so each case starts with an empty cache.
-            torch.compiler.reset()
-        yield
+            torch.compiler.reset()  # What an earlier case compiled must not decide how this one is.
+        with ExitStack() as stack:
+            if "torch._dynamo" in sys.modules:
+                # After 8 variants, a kernel under a torch.compile of its own would run eagerly, and pass for that.
+                limits = {"cache_size_limit": _RECOMPILES, "accumulated_cache_size_limit": _RECOMPILES}
+                stack.enter_context(torch._dynamo.config.patch(limits))
+            yield
 
     def compile(self, kernel: Kernel) -> Kernel:
         @torch.compile(fullgraph=True, dynamic=False)

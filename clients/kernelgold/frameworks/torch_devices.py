@@ -49,8 +49,8 @@ def select_device(name: str) -> torch.device:
             raise KernelsError(f"the device {name!r} needs {error.name}, which is not installed") from error
     try:
         device = torch.device(name)
-        module = torch.get_device_module(device)
-    except RuntimeError as error:
+        module = getattr(torch, device.type)  # Vendors' builds may predate `get_device_module`.
+    except (RuntimeError, AttributeError) as error:
         raise KernelsError(f"torch knows no device {name!r}; use cpu, cuda:0, npu:0, mlu:0, xpu:0 or mps") from error
     count = module.device_count()
     if (device.index or 0) >= count:
@@ -91,7 +91,7 @@ def _name(device: torch.device) -> object:
         return f"{platform.machine()} {torch.backends.cpu.get_cpu_capability()}"
     if device.type == "mps":
         return torch.backends.mps.get_name()
-    return torch.get_device_module(device).get_device_name(device.index)
+    return getattr(torch, device.type).get_device_name(device.index)
 
 
 def _driver(device: torch.device) -> object:

@@ -33,11 +33,17 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     config.addinivalue_line("markers", "kernelgold(suite, select=None): the suite and cases that a test is judged on")
     option = config.option
+    for name in ("target", "suite", "kernels"):
+        # As from an unset variable. Taken for no option, it would have a session pass that tested something else.
+        if getattr(option, f"kernelgold_{name}") == "":
+            raise pytest.UsageError(f"--kernelgold-{name} is empty")
+    if option.kernelgold_kernels and not option.kernelgold_suite:
+        raise pytest.UsageError("--kernelgold-kernels needs --kernelgold-suite SUITE")
     if option.kernelgold_target or option.kernelgold_record:
         from kernelgold.pytest_plugin.activation import activate
 
         activate(config)
-    elif option.kernelgold_suite or option.kernelgold_kernels:
+    elif option.kernelgold_suite:
         raise pytest.UsageError("kernelgold needs --kernelgold-target NAME, your name for what is under test")
 
 

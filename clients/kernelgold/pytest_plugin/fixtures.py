@@ -1,11 +1,9 @@
 """What the two fixtures give a test."""
 
 import sys
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,6 +14,7 @@ from kernelgold.agent.runner import LocalRunner, Runner
 from kernelgold.files.importing import case_dtype, check_policy
 from kernelgold.frameworks import open_framework
 from kernelgold.frameworks.base import Kernel, Tensor
+from kernelgold.publishing import upload_golden
 from kernelgold.pytest_plugin.conclusion import RECORDED, Recorded
 from kernelgold.pytest_plugin.naming import Marker, case_id, own_cases
 from kernelgold.pytest_plugin.runs import Runs
@@ -24,7 +23,6 @@ from kernelgold_goldens.errors import KernelgoldError
 from kernelgold_goldens.formats import read_tensors, safetensors_bytes
 from kernelgold_goldens.golden.case import Case, Output, Policy, selects
 from kernelgold_goldens.golden.contents import Golden
-from kernelgold_goldens.golden.file import write_golden
 from kernelgold_goldens.tensors import Array
 from kernelgold_goldens.wire.runs import Result
 
@@ -52,18 +50,22 @@ class CaseItem:
         _, planned = self._runs.planned(self._suite, self.case.id)
         return read_tensors(fetch_inputs(self._runs.api, planned)) if planned.inputs else {}
 
-    def run(self, kernel: Kernel | None = None, backward: Kernel | None = None, *, framework: str = "torch") -> Result:
+    def run(self, kernel: Kernel, backward: Kernel | None = None, *, framework: str = "torch") -> Result:
         """Call the kernel as `kernelgold run` does, and fail the test unless its outputs pass."""
-        runs, op = self._runs, self.case.op
+        op = self.case.op
+        kernels = {op: kernel} | ({} if backward is None else {f"{op}_backward": backward})
         with in_one_line():
-            runner: Runner
-            if kernel:
-                kernels = {op: kernel} | ({f"{op}_backward": backward} if backward else {})
-                runner = LocalRunner(kernels, [op], runs.setup.model_copy(update={"framework": framework}))
-            else:
-                runner = runs.file_runner(self._suite)
-            _, planned = runs.planned(self._suite, self.case.id, runner.abilities.environment)
-            return _judge(runs, self._suite, planned.id, runner.run(planned, fetch_inputs(runs.api, planned)))
+            return self._run(LocalRunner(kernels, [op], self._runs.setup.model_copy(update={"framework": framework})))
+
+    def run_kernels_file(self) -> Result:
+        """The same with `--kernelgold-kernels`, or without that option with PyTorch's own op."""
+        with in_one_line():
+            return self._run(self._runs.file_runner(self._suite))
+
+    def _run(self, runner: Runner) -> Result:
+        runs = self._runs
+        _, planned = runs.planned(self._suite, self.case.id, runner.abilities.environment)
+        return _judge(runs, self._suite, planned.id, runner.run(planned, fetch_inputs(runs.api, planned)))
 
     def check(self, outputs: Tensor | Sequence[Tensor] | Mapping[str, Tensor]) -> Result:
         """Fail the test unless these outputs, computed in its own way, pass."""
@@ -118,9 +120,7 @@ class Checker:
         described = {key: Output(dtype=each.dtype.name, shape=each.shape, policy=rule) for key, each in outputs.items()}
         case = Case(id=case_id(self._item, case_dtype(outputs), name), outputs=described)
         golden = Golden(case, {}, outputs, provenance={"recorded_by": self._item.nodeid})
-        with tempfile.TemporaryDirectory() as folder:
-            write_golden(path := Path(folder, "golden.h5"), golden)
-            self._runs.api.upload_golden(path, golden.digest)
+        upload_golden(self._runs.api, golden)
         recorded = Recorded(suite=self._marker.suite, case=case.id, digest=golden.digest, owner=own_cases(self._item))
         self._item.user_properties.append((RECORDED, recorded.model_dump_json()))
 

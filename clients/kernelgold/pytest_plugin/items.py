@@ -11,9 +11,8 @@ from kernelgold.pytest_plugin.conclusion import RUN
 from kernelgold.pytest_plugin.fixtures import CaseItem, Checker, in_one_line
 from kernelgold.pytest_plugin.naming import Marker, own_cases
 from kernelgold.pytest_plugin.runs import Runs
-from kernelgold.selecting import check_selection
 from kernelgold_goldens.errors import KernelgoldError
-from kernelgold_goldens.golden.case import selects
+from kernelgold_goldens.golden.case import check_selection, selects
 
 _CASE, _CHECK = "kernelgold_case", "kernelgold_check"
 

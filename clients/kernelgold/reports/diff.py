@@ -6,6 +6,7 @@ from rich.text import Text
 
 from kernelgold.files.diffing import Diff, Pair
 from kernelgold.reports import wording
+from kernelgold_goldens.wording import counted
 
 _FIGURES = {"max abs error": "max_abs_error", "diff1": "diff1", "diff2": "diff2"}
 
@@ -48,6 +49,6 @@ def _conclusion(diff: Diff) -> Text:
         "extra (see --ignore-extra)": codes.count("extra_tensor"),
         "unreadable": len(diff.unreadable),
     }
-    tally = [f"{wording.counted(passed, 'tensor')} passed", *(f"{n:,} {what}" for what, n in counts.items() if n)]
+    tally = [f"{counted(passed, 'tensor')} passed", *(f"{n:,} {what}" for what, n in counts.items() if n)]
     verdict = "PASSED" if diff.passed else "NO VERDICT" if diff.unreadable else "FAILED"
     return Text.assemble((verdict, "bold green" if diff.passed else "bold red"), f" {', '.join(tally)}.")

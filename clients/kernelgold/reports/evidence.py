@@ -11,6 +11,7 @@ from kernelgold.api.routes import Api
 from kernelgold.reports import wording
 from kernelgold_goldens.judge.report import Finding
 from kernelgold_goldens.wire.runs import Result, ResultDetail, Run, Status
+from kernelgold_goldens.wording import counted
 
 _SHOWN_GROUPS = 12
 _SHOWN_FINDINGS = 3
@@ -37,7 +38,7 @@ class Group:
     def title(self) -> str:
         dtypes = ", ".join(sorted({result.case.split("/")[1] for result in self.results}))
         waived = ", waived" if self.example.waived else ""
-        return f"{op_of(self.example)}: {wording.counted(len(self.results), 'case')} in {dtypes}{waived}"
+        return f"{op_of(self.example)}: {counted(len(self.results), 'case')} in {dtypes}{waived}"
 
     @property
     def explanation(self) -> list[str]:
@@ -74,7 +75,7 @@ class Evidence:
             if result.status == "unsupported" and result.findings:
                 reasons[result.findings[0].message].add(op_of(result))
         unsupported = [f"unsupported in {', '.join(sorted(ops))}: {reason}" for reason, ops in reasons.items()]
-        hidden = [f"... and {wording.counted(self.hidden, 'more failing case')} on the run's page"] * bool(self.hidden)
+        hidden = [f"... and {counted(self.hidden, 'more failing case')} on the run's page"] * bool(self.hidden)
         lines = [*hidden, *map(str, self.run.findings), *unsupported[:_SHOWN_FINDINGS]]
         return [wording.printable(line) for line in lines]
 

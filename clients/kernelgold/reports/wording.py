@@ -4,7 +4,6 @@ import math
 import re
 
 from kernelgold_goldens.wire.runs import Result, Run
-from kernelgold_goldens.wording import counted as counted
 from kernelgold_goldens.wording import off_the_limit
 
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")

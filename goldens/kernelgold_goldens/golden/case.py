@@ -1,11 +1,12 @@
 """A case: all that an agent or the judge needs to know about a golden, short of its tensors."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Annotated, Literal, TypeAlias
 
 from pydantic import Field, JsonValue, NonNegativeInt
 
+from kernelgold_goldens.errors import KernelgoldError
 from kernelgold_goldens.model import Model
 
 NAME = r"[A-Za-z0-9_][A-Za-z0-9_.+=,-]*"
@@ -106,3 +107,11 @@ def selects(globs: str | Iterable[str] | None, case_id: str) -> bool:
     """Whether any glob matches the id, or names its op. No glob at all selects everything."""
     patterns = [globs] if isinstance(globs, str) else list(globs or ["*"])
     return any(fnmatchcase(case_id, glob) or glob == case_id.split("/")[0] for glob in patterns)
+
+
+def check_selection(select: str | Sequence[str] | None, cases: Collection[str], among: str) -> None:
+    """Each glob must match, or a mistyped one would leave its cases untested while the others pass."""
+    for glob in [select] if isinstance(select, str) else select or []:
+        if not any(selects(glob, case) for case in cases):
+            example = f"; ids look like {min(cases)}" if cases else ""
+            raise KernelgoldError(f"no case of {among} matches {glob!r}{example}")

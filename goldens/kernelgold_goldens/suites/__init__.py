@@ -1,11 +1,11 @@
 """Suites: named lists of cases, each able to produce its golden file."""
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from kernelgold_goldens.errors import DefinitionError, require
-from kernelgold_goldens.golden.case import selects
+from kernelgold_goldens.golden.case import check_selection, selects
 from kernelgold_goldens.suites.folder import folder_suite
 from kernelgold_goldens.suites.suite import Built, Entry, Suite
 
@@ -14,7 +14,7 @@ __all__ = ["BUILT_IN", "Built", "Entry", "Suite", "load_suite"]
 BUILT_IN = ("quick", "core", "vendor")
 
 
-def load_suite(source: str, select: str | Iterable[str] | None = None, *, seed: int = 0) -> Suite:
+def load_suite(source: str, select: str | Sequence[str] | None = None, *, seed: int = 0) -> Suite:
     """A built-in suite by name, a .py file of ops, or a folder of goldens. `seed` gives other inputs."""
     path = Path(source)
     if source not in BUILT_IN and path.is_dir():
@@ -34,9 +34,6 @@ def load_suite(source: str, select: str | Iterable[str] | None = None, *, seed: 
         if entry.id in seen:
             raise DefinitionError(f"{source} has two cases with the id {entry.id}")
         seen.add(entry.id)
-    globs = [select] if isinstance(select, str) else list(select or [])
-    for glob in globs:
-        if not any(selects(glob, case_id) for case_id in seen):
-            raise DefinitionError(f"no case of {source} matches {glob!r}; ids look like {min(seen)}")
-    entries = [entry for entry in suite.entries if selects(globs, entry.id)]
+    check_selection(select, seen, source)
+    entries = [entry for entry in suite.entries if selects(select, entry.id)]
     return replace(suite, entries=entries)

@@ -1,7 +1,7 @@
 """Checks that need no tolerance: all outputs present, inputs unharmed, the right device, repeatable, fast enough."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from kernelgold_goldens.golden.case import Case, call_name
 from kernelgold_goldens.judge.report import Finding
 from kernelgold_goldens.tensors import Array, Tensors, raw_bytes
 from kernelgold_goldens.verdicts.records import Observations, Times, Timing
+from kernelgold_goldens.wording import listed
 
 _BLOCK = 1 << 20
 _MOST_DOUBT = 0.25
@@ -21,7 +22,7 @@ def missing_outputs(case: Case, submitted: Tensors) -> Iterator[Finding]:
         if not absent:
             continue
         if absent[0] == 0:
-            message = f"this output is missing; the submission holds {_listed(submitted) or 'no tensors'}"
+            message = f"this output is missing; the submission holds {listed(sorted(submitted))}"
             if name not in case.returned:
                 message += f". Gradients come from autograd, or from a function named {case.op}_backward"
         else:
@@ -100,8 +101,3 @@ def _difference(first: Array, later: Array) -> str | None:
         return None
     index = tuple(int(each) for each in np.unravel_index(where, first.shape))
     return f"{count:,} of {first.size:,} elements, first at {list(index)} ({first[index]}, then {later[index]})"
-
-
-def _listed(names: Iterable[str]) -> str:
-    ordered = sorted(names)
-    return ", ".join(ordered[:6]) + (f" and {len(ordered) - 6} more" if len(ordered) > 6 else "")
