@@ -5,29 +5,31 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import combinations
 
 from kernelgold_goldens.golden.case import Case
 from kernelgold_goldens.judge.report import Finding
 
-Outcomes = Sequence[tuple[Case, bool]]
+Traits = Sequence[tuple[list[str], bool]]
+"""Each case's traits, and whether it passed."""
 # Odd widths fit every one of these, so the likeliest tile comes first.
 _TILES = (8, 16, 32, 4, 64, 128, 2)
 _POWERS = (4096, 2048, 1024, 512, 256, 128, 64, 32)
 _CHANCE = 1e-3
 
 
-def shared_traits(outcomes: Outcomes) -> list[Finding]:
+def shared_traits(outcomes: Sequence[tuple[Case, bool]]) -> list[Finding]:
     """At most one sentence for the whole run, or else one for each op. The bool is whether the case passed."""
-    by_op = defaultdict(list)
+    optional, by_op = _optional_inputs([case for case, _ in outcomes]), defaultdict(list)
     for case, passed in outcomes:
-        by_op[case.op].append((case, passed))
+        by_op[case.op].append((list(_traits(case, optional[case.op])), passed))
     failing = {op: its for op, its in by_op.items() if not all(passed for _, passed in its)}
     sentences = []
     if len(failing) > 1:
         if overall := _separating([outcome for its in failing.values() for outcome in its], ", ".join(failing)):
             return [Finding(code="shared_trait", message=overall)]
-        sentences.append(_necessary(outcomes, "all ops"))
+        sentences.append(_necessary([outcome for its in by_op.values() for outcome in its], "all ops"))
     for op, its in failing.items():
         if len(its) > 1 and not any(passed for _, passed in its):
             sentences.append(f"{op}: all {len(its)} cases fail")
@@ -36,7 +38,7 @@ def shared_traits(outcomes: Outcomes) -> list[Finding]:
     return [Finding(code="shared_trait", message=sentence) for sentence in sentences if sentence]
 
 
-def _separating(outcomes: Outcomes, scope: str) -> str | None:
+def _separating(outcomes: Traits, scope: str) -> str | None:
     """One trait, or two together, that every failing case has and no passing one does."""
     failed, passed, holders = _common_traits(outcomes)
     for size in (1, 2):
@@ -49,7 +51,7 @@ def _separating(outcomes: Outcomes, scope: str) -> str | None:
     return None
 
 
-def _necessary(outcomes: Outcomes, scope: str) -> str | None:
+def _necessary(outcomes: Traits, scope: str) -> str | None:
     """A trait of every failing case that some passing ones have too, but too few for it to be chance."""
     failed, passed, holders = _common_traits(outcomes)
     if not holders:
@@ -61,11 +63,10 @@ def _necessary(outcomes: Outcomes, scope: str) -> str | None:
     return f"{scope}: only cases with {trait} fail ({failed} of {having}); the {failed + passed - having} others pass"
 
 
-def _common_traits(outcomes: Outcomes) -> tuple[int, int, dict[str, set[int]]]:
+def _common_traits(outcomes: Traits) -> tuple[int, int, dict[str, set[int]]]:
     """The numbers of failing and passing cases; for each trait of all the former, which of the latter have it."""
-    optional = _optional_inputs([case for case, _ in outcomes])
-    failing = [list(_traits(case, optional[case.op])) for case, passed in outcomes if not passed]
-    passing = [set(_traits(case, optional[case.op])) for case, passed in outcomes if passed]
+    failing = [traits for traits, passed in outcomes if not passed]
+    passing = [set(traits) for traits, passed in outcomes if passed]
     common = set(failing[0]).intersection(*failing)
     holders = {trait: {i for i, its in enumerate(passing) if trait in its} for trait in failing[0] if trait in common}
     return len(failing), len(passing), holders
@@ -103,11 +104,10 @@ def _traits(case: Case, optional: Sequence[str]) -> Iterator[str]:
     yield from _size_traits("row count", math.prod(first[:-1]))
 
 
-def _size_traits(name: str, size: int) -> Iterator[str]:
-    article = "an" if name[0] == "o" else "a"
-    yield f"{article} {name} of {size}"
-    yield from (f"{article} {name} that is not a multiple of {tile}" for tile in _TILES if size % tile)
-    if size & (size - 1):
-        yield f"{article} {name} that is not a power of two"
-    yield from (f"{article} {name} above {bound}" for bound in (*_POWERS, 1) if size > bound)
-    yield from (f"{article} {name} below {bound}" for bound in _POWERS[::-1] if size < bound)
+@lru_cache(maxsize=1024)
+def _size_traits(name: str, size: int) -> tuple[str, ...]:
+    facts = [f"of {size}", *(f"that is not a multiple of {tile}" for tile in _TILES if size % tile)]
+    facts += ["that is not a power of two"] if size & (size - 1) else []
+    facts += [f"above {bound}" for bound in (*_POWERS, 1) if size > bound]
+    facts += [f"below {bound}" for bound in _POWERS[::-1] if size < bound]
+    return tuple(f"{'an' if name[0] == 'o' else 'a'} {name} {fact}" for fact in facts)
