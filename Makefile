@@ -18,7 +18,7 @@ test: $(VENV)/.dev
 	$(VENV)/bin/pytest -n auto --maxprocesses 4 --dist loadscope
 
 test-cluster: $(VENV)/.dev
-	tests/cluster/run
+	PYTHON=$(VENV)/bin/python tests/cluster/run
 
 lint: $(VENV)/.dev
 	$(VENV)/bin/ruff check .

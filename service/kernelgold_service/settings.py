@@ -28,7 +28,7 @@ class Settings(BaseSettings):
     data: Path = Path("kernelgold-data")
     admin_token: SecretStr | None = None
     public_read: bool = False
-    public_url: str = ""
+    public_url: str = Field("", pattern=r"^(https?://\S+)?$")
     main_branch: str = "main,master"
     abandon_seconds: PositiveFloat = 6 * 3600
     webhook_retry_seconds: PositiveFloat = 10
@@ -61,6 +61,11 @@ class Settings(BaseSettings):
             if not url.startswith(_SCHEMES[name]):
                 raise KernelgoldError(f"a cluster needs KERNELGOLD_{name.upper()}_URL, as {_SCHEMES[name][0]}...")
         return cluster
+
+    @property
+    def place(self) -> str:
+        """Where the history is, for messages."""
+        return "the cluster" if self.cluster else str(self.data)
 
     @cached_property
     def limits(self) -> Limits:

@@ -31,7 +31,8 @@ _TOOLS = Path(__file__).parents[2] / ".tools/bin"
 def services():
     """For the length of the block, the environment leads `tests.support.cluster` to them, and to no other store."""
     programs = {name: _find(name) for name in ("initdb", "postgres", "redis-server", "weed")}
-    with tempfile.TemporaryDirectory(prefix="kernelgold-cluster-") as name, ExitStack() as stack:
+    # Not in TMPDIR, which PostgreSQL's user may be unable to enter.
+    with tempfile.TemporaryDirectory(prefix="kernelgold-cluster-", dir="/tmp") as name, ExitStack() as stack:
         folder = Path(name)
         folder.chmod(0o711)
         ours = {name: value for name, value in os.environ.items() if not name.startswith(("AWS_", "PG"))}

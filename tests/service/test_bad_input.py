@@ -64,6 +64,7 @@ def connect(server, request_line, length, token):
         ("GET", f"runs/{10**30}", None, (422, "invalid")),
         ("DELETE", "runs", None, (405, "method_not_allowed")),
         ("POST", "runs", "{", (422, "invalid")),
+        ("POST", "webhooks", '{"url": "http://127.0.0.1:80800", "target": ""}', (422, "invalid")),
         ("POST", "runs", '{"suite": "absent", "target": "t"}', (404, "not_found")),
         ("POST", "runs", '{"suite": "bad", "target": "a\\u0000"}', (422, "invalid")),
         ("POST", "runs", '{"suite": "bad", "target": "t", "environment": {"a": "\\ud800"}}', (422, "invalid")),

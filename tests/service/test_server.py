@@ -16,7 +16,7 @@ from kernelgold_service.settings import Settings
 from kernelgold_service.storage.sqlite import open_sqlite
 from kernelgold_service.storage.tables import Row
 from tests.support.goldens import make_golden, publish
-from tests.support.servers import COMMAND, start_server
+from tests.support.servers import COMMAND, manage, start_server
 
 pytestmark = pytest.mark.embedded
 DOCS = Path(__file__).parents[2] / "docs"
@@ -29,7 +29,8 @@ def refusal(*arguments):
 
 
 def test_the_migrations_give_the_models_and_commits_are_flushed(tmp_path):
-    with open_sqlite(tmp_path / "new.db").engine.connect() as connection:
+    with closing(open_sqlite(tmp_path / "new.db")) as database, database.write() as session:
+        connection = session.connection()
         assert compare_metadata(MigrationContext.configure(connection), Row.metadata) == []
         pragmas = [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in ("journal_mode", "synchronous")]
     assert pragmas == ["wal", 2]
@@ -37,7 +38,7 @@ def test_the_migrations_give_the_models_and_commits_are_flushed(tmp_path):
 
 def test_a_folder_from_a_newer_release_is_refused_untouched(tmp_path):
     path = tmp_path / "kernelgold.db"
-    open_sqlite(path).engine.dispose()
+    open_sqlite(path).close()
     with closing(sqlite3.connect(path)) as connection, connection:
         connection.execute("UPDATE alembic_version SET version_num = '9999'")
     before = path.read_bytes()
@@ -52,12 +53,19 @@ def test_an_sqlite_that_is_too_old_is_refused_at_the_start(tmp_path, monkeypatch
     assert not any(tmp_path.iterdir())
 
 
-def test_a_command_that_cannot_be_done_says_why(server, tmp_path, monkeypatch):
+def test_a_command_that_cannot_be_done_says_why(server, tmp_path):
     assert "already in use" in refusal("serve", "--data", tmp_path, "--port", server.url.rpartition(":")[2])
     assert "another server" in refusal("serve", "--data", server.data, "--port", 0)
     assert "not a data folder" in refusal("token", "list", "--data", tmp_path)
-    monkeypatch.setenv("KERNELGOLD_PUBLIC_READ", "maybe")
-    assert "KERNELGOLD_PUBLIC_READ" in refusal("serve", "--data", tmp_path)
+
+
+@pytest.mark.parametrize(("name", "value"), [("PUBLIC_READ", "maybe"), ("PUBLIC_URL", "gold.example")])
+def test_a_wrong_setting_is_named(tmp_path, name, value):
+    assert f"KERNELGOLD_{name}" in manage(tmp_path, "verify", env={f"KERNELGOLD_{name}": value}, code=2)
+
+
+def test_a_monitor_can_ask_for_health_with_head(server):
+    assert server.http.head("/healthz").status_code == 200
 
 
 def test_a_server_that_is_told_to_stop_closes_its_database_and_leaves_no_temporary_file(tmp_path):

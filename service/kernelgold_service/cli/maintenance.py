@@ -22,7 +22,8 @@ def verify(data: Path | None) -> None:
     Safe while serving. Exits with 1 if anything is damaged.
     """
     with open_existing(data) as service:
-        _conclude("Checked", verifying.verify(service.database, service.blobs.store, click.echo))
+        tally = verifying.verify(service.database, service.blobs.store, click.echo)
+    _conclude("Checked", tally, f"in {service.settings.place}")
 
 
 @click.command()
@@ -34,7 +35,7 @@ def backup(destination: Path, data: Path | None) -> None:
     Safe while serving. Exits with 1 if it met damage, after copying the rest.
     """
     with open_existing(data) as service:
-        _conclude(f"Copied to {destination}", copying.back_up(service, destination, click.echo))
+        _conclude("Copied", copying.back_up(service, destination, click.echo), f"to {destination}")
 
 
 @click.command()
@@ -46,8 +47,7 @@ def restore(source: Path, data: Path | None) -> None:
     SOURCE can also be the data folder of a stopped server, which moves that server into a cluster. It is not changed.
     """
     settings = load_settings(data)
-    findings = copying.restore(source, settings, click.echo)
-    _conclude(f"Restored to {'the cluster' if settings.cluster else settings.data}", findings)
+    _conclude("Restored", copying.restore(source, settings, click.echo), f"to {settings.place}")
 
 
 @click.command()
@@ -75,9 +75,9 @@ def gc(keep_days: float | None, dry_run: bool, data: Path | None) -> None:
     )
 
 
-def _conclude(done: str, tally: verifying.Tally) -> None:
+def _conclude(done: str, tally: verifying.Tally, where: str) -> None:
     state = f"{tally.damaged} damaged" if tally.damaged else "all sound"
-    click.echo(f"{done} the history and {tally.blobs} blobs ({_readable(tally.size)}): {state}.")
+    click.echo(f"{done} the history and {tally.blobs} blobs ({_readable(tally.size)}) {where}: {state}.")
     sys.exit(1 if tally.damaged else 0)
 
 

@@ -41,7 +41,7 @@ def serve(data: Path | None, host: str, port: int) -> None:
         shown = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         url = f"http://{f'[{shown}]' if ':' in shown else shown}:{listener.getsockname()[1]}"
         secret = ensure_admin(service)
-        click.echo(f"Serving {'the cluster' if settings.cluster else settings.data} at {url}")
+        click.echo(f"Serving {settings.place} at {url}")
         if secret:
             click.echo(f"This admin token is shown only once:\n  export KERNELGOLD_URL={url} KERNELGOLD_TOKEN={secret}")
             click.echo(f"Sign in: {sign_in_link(settings.public_url or url, secret)}")

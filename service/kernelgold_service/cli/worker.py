@@ -15,7 +15,10 @@ from kernelgold_service.settings import load_settings
 @click.command()
 @data_option
 def worker(data: Path | None) -> None:
-    """Do a cluster's long work: large judgements, previews, webhooks and retention."""
+    """Do a cluster's long work.
+
+    That is large judgements, previews, webhooks, alerts and retention.
+    """
     # The other commands start sooner without these.
     from kernelgold_service.jobs import register_jobs, warm_up
     from kernelgold_service.web.monitoring import configure_logs

@@ -19,6 +19,7 @@ _METHODS = {"GET", "HEAD", "POST", "PUT", "DELETE"}
 router = APIRouter(tags=["server"])
 
 
+@router.head("/healthz", include_in_schema=False)
 @router.get("/healthz")
 async def health() -> dict[str, str]:
     """Needs no token."""

@@ -77,7 +77,7 @@ def _mistake(mistake: dict[str, Any]) -> str:
     if isinstance(mistake.get("input"), bytes):
         return "send the body as JSON, with the header Content-Type: application/json"
     if mistake["type"] == "json_invalid":
-        return f"the body is not JSON: {mistake['ctx']['error']}"
+        return f"the {mistake['loc'][0]} is not JSON: {mistake['ctx']['error']}"
     place = ".".join(map(str, mistake["loc"][1:] or mistake["loc"]))
     if mistake["type"] == "extra_forbidden":
         return f"{place[:200]!r} is no field that this server knows: check its spelling, or upgrade the server"

@@ -30,11 +30,14 @@ def delivery_info(row: DeliveryRow) -> Delivery:
 
 def add_webhook(service: Service, actor: TokenRow, request: WebhookRequest) -> NewWebhook:
     try:
-        host = httpx2.URL(request.url).host
+        url = httpx2.URL(request.url)
+        host = url.host
     except (httpx2.InvalidURL, UnicodeError) as error:
         raise InvalidError(f"url: {error}") from error
     if not host:
         raise InvalidError("url: it names no host")
+    if url.port is not None and not 0 < url.port < 1 << 16:
+        raise InvalidError(f"url: there is no port {url.port}")
     with service.database.write() as session:
         row = WebhookRow(url=request.url, target=request.target, secret=secrets.token_urlsafe(32))
         session.add(row)
