@@ -1,6 +1,9 @@
 """`kernelgold stub`"""
 
 import inspect
+import sys
+
+import pytest
 
 from kernelgold_goldens.ops import OPS
 from tests.support.agent import invoke, product, twice, write
@@ -27,3 +30,10 @@ def test_the_stubs_of_a_served_suite_run_and_are_unsupported(server, client, sui
     run = client.run(name, target="agent", kernels=write(tmp_path / "stubs.py", text))
     assert [result.status for result in run.results] == ["unsupported"] * 2
     assert not run.passed
+
+
+@pytest.mark.parametrize("absent", ["joblib", "numba"])
+def test_a_vendors_torch_without_the_extra_asks_the_server(server, monkeypatch, absent):
+    monkeypatch.setitem(sys.modules, absent, None)
+    assert "does not accept this token" in invoke(server, "stub", "core", "--token", "wrong").stderr
+    assert "pip install '.[torch]'" in invoke(server, "publish", "core").stderr

@@ -57,7 +57,9 @@ def test_coverage_names_the_ops_without_a_kernel(server):
     assert (run["passed"], run["coverage"]["summary"]) == (True, "1 of 3 cases; no kernel for ra")
 
 
-@pytest.mark.parametrize("selection", [{"select": "nothing*"}, {"select": ""}, {"ops": []}, {"cases": ["x/y/z"]}])
+@pytest.mark.parametrize(
+    "selection", [{"select": "nothing*"}, {"select": ["rb", "typo"]}, {"select": ""}, {"ops": []}, {"cases": ["x/y/z"]}]
+)
 def test_an_empty_selection_is_refused(server, selection):
     answer = server.http.post("/api/v1/runs", json={"suite": "runs", "target": "none", **selection})
     assert answer.status_code == 422

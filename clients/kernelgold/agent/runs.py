@@ -10,8 +10,6 @@ from kernelgold.agent.uploads import Uploader
 from kernelgold.api.routes import Api
 from kernelgold.errors import UnreachableError
 from kernelgold.progress import Progress
-from kernelgold.selecting import selected_goldens
-from kernelgold_goldens.golden.case import check_selection
 from kernelgold_goldens.wire.runs import PlannedCase, Run, RunRequest
 
 
@@ -20,11 +18,6 @@ def run_suite(
 ) -> Run:
     with open_runner(kernels, api.suite(request.suite).ops, setup, progress) as runner:
         abilities = runner.abilities
-        if isinstance(request.select, list) and len(request.select) > 1:
-            # The server refuses only a selection that matches nothing at all.
-            cases = [each.case for each in selected_goldens(api, request.suite, request.select)]
-            runnable = [case.id for case in cases if case.op in abilities.ops]
-            check_selection(request.select, runnable, f"{request.suite} that has a kernel")
         request = request.model_copy(update={"ops": abilities.ops, "environment": abilities.environment})
         plan = open_run(api, request, selection, progress)
         try:

@@ -1,6 +1,6 @@
 """`kernelgold stub`"""
 
-from importlib.util import find_spec
+from contextlib import suppress
 
 import click
 
@@ -8,6 +8,8 @@ from kernelgold.cli.options import with_client
 from kernelgold.client import Client
 from kernelgold.frameworks import FRAMEWORKS
 from kernelgold.stubs import local_cases, stub_file
+from kernelgold_goldens.errors import MissingExtraError
+from kernelgold_goldens.golden.case import Case
 from kernelgold_goldens.suites import BUILT_IN
 
 
@@ -18,10 +20,15 @@ from kernelgold_goldens.suites import BUILT_IN
 def stub(client: Client, suite: str, framework: str) -> None:
     """Print a kernels file with every signature of a suite, and its conventions.
 
-    SUITE is a suite on the server. With torch installed, a built-in suite or a .py file of ops needs no server.
+    SUITE is a suite on the server. With the torch extra, a built-in suite or a .py file of ops needs no server.
     """
-    if suite.endswith(".py") or (suite in BUILT_IN and find_spec("torch")):
-        suite, cases = local_cases(suite)
-    else:
-        cases = [golden.case for golden in client.suite_goldens(suite)]
-    click.echo(stub_file(suite, cases, framework), nl=False)
+    click.echo(stub_file(*_cases(client, suite), framework), nl=False)
+
+
+def _cases(client: Client, suite: str) -> tuple[str, list[Case]]:
+    if suite.endswith(".py"):
+        return local_cases(suite)
+    if suite in BUILT_IN:
+        with suppress(MissingExtraError):
+            return local_cases(suite)
+    return suite, [golden.case for golden in client.suite_goldens(suite)]

@@ -20,7 +20,8 @@ def load_suite(source: str, select: str | Sequence[str] | None = None, *, seed: 
     if source not in BUILT_IN and path.is_dir():
         suite = folder_suite(path)
     elif source in BUILT_IN or (path.suffix == ".py" and path.is_file()):
-        require("torch", "torch")
+        for module in ("torch", "joblib", "numba"):  # A device has its vendor's torch without the other two.
+            require(module, "torch")
         from kernelgold_goldens.suites.defined import built_in_suite, file_suite
 
         suite = built_in_suite(source, seed) if source in BUILT_IN else file_suite(path, seed)

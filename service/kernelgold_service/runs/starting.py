@@ -9,7 +9,7 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from kernelgold_goldens.errors import LimitError
-from kernelgold_goldens.golden.case import selects
+from kernelgold_goldens.golden.case import check_selection, selects
 from kernelgold_goldens.wire.runs import RunPlan, RunRequest, Status
 from kernelgold_service.errors import ConflictError, InvalidError
 from kernelgold_service.runs.reading import run_plan
@@ -63,6 +63,9 @@ def _plan(session: Session, run: RunRow, suite: SuiteRow, request: RunRequest) -
             f"no case of {suite.name} matches {_selection(request)}; "
             f"its ids look like {listed[0].name}, and its ops are {', '.join(sorted(ops))}"
         )
+    check_selection(request.select, [case.name for case in listed], suite.name)
+    runnable = [case.name for case in listed if case.op in with_kernel]
+    check_selection(request.select, runnable, f"{suite.name} that has a kernel")
 
     run.request_digest = _request_digest(request)
     run.branch, run.commit = _label(request, "branch"), _label(request, "commit")
