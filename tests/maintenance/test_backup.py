@@ -32,7 +32,7 @@ def test_a_restore_gives_the_same_history_and_goes_on_from_it(server, tmp_path):
     assert "already holds" in manage(server.data, "backup", backup, code=2)
     assert contents(backup) == before
 
-    with start_server(restored) as second:
+    with start_server(restored, worker=False) as second:
         assert history(second) == history(server)
         second.new_token("read")
         publish(second, "another", [make_golden("backup/float32/new")])

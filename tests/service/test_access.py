@@ -38,7 +38,7 @@ def refusal(server, method, path, headers):
 def public(tmp_path_factory):
     settings = {"PUBLIC_READ": "1", "ADMIN_TOKEN": ""}
     with start_server(
-        tmp_path_factory.mktemp("public"), {f"KERNELGOLD_{k}": v for k, v in settings.items()}
+        tmp_path_factory.mktemp("public"), {f"KERNELGOLD_{k}": v for k, v in settings.items()}, worker=False
     ) as running:
         yield running
 

@@ -28,7 +28,7 @@ LIMITS = {"BODY_BYTES": "16MiB", "JSON_BYTES": "2MiB", "TENSORS": "10", "REQUEST
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     settings = {f"KERNELGOLD_MAX_{name}": value for name, value in LIMITS.items()}
-    with start_server(tmp_path_factory.mktemp("strict"), settings) as running:
+    with start_server(tmp_path_factory.mktemp("strict"), settings, worker=False) as running:
         publish(running, "bad", [GOLDEN])
         yield running
 

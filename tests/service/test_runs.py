@@ -159,7 +159,7 @@ def test_lists_are_paged_newest_first(server, path):
 
 
 def test_a_silent_run_is_abandoned_and_can_go_on_after_a_restart(tmp_path):
-    with start_server(tmp_path, {"KERNELGOLD_ABANDON_SECONDS": "0.2"}) as server:
+    with start_server(tmp_path, {"KERNELGOLD_ABANDON_SECONDS": "0.2"}, worker=False) as server:
         publish(server, "runs", [A, B])
         plan = start_run(server, "runs", "silent")
         first = submit(server, plan, A.case.id, outputs_of(A)).json()
@@ -167,7 +167,7 @@ def test_a_silent_run_is_abandoned_and_can_go_on_after_a_restart(tmp_path):
         (run,) = server.http.get("/api/v1/runs?state=abandoned").json()["items"]
         assert (run["state"], run["passed"], run["counts"]["missing"]) == ("abandoned", False, 1)
         server.process.kill()
-    with start_server(tmp_path) as server:
+    with start_server(tmp_path, worker=False) as server:
         assert server.http.get(f"/api/v1/results/{first['id']}").json() == first
         submit(server, plan, B.case.id, outputs_of(B))
         assert finish(server, plan)["passed"]
