@@ -19,6 +19,7 @@ from tests.support.servers import eventually, start_server
 
 PARTS = {"serve": "replica", "worker": "worker", "postgres": "PostgreSQL", "weed": "SeaweedFS"}
 AGENTS = 4
+A_DAY, A_SECOND, NEW_SHARE = 10_000_000, 700, 0.1
 
 
 def cpu_seconds():
@@ -28,9 +29,8 @@ def cpu_seconds():
         return [child for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split()]
 
     def ticks(pid):
-        return sum(map(int, Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15])) + sum(
-            map(ticks, below(pid))
-        )
+        own_and_ended = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:15]
+        return sum(map(int, own_and_ended)) + sum(map(ticks, below(pid)))
 
     used = Counter()
     for pid in below(os.getpid()):
@@ -57,6 +57,17 @@ def run_all(server, suite, bodies, offered):
         assert finish(server, run)["passed"]
 
 
+def show(size, new, unchanged, results):
+    """The cost of one result of each kind, and then of a fleet's mix of them."""
+    for kind, total in (("new", new), ("unchanged", unchanged)):
+        times = "".join(f"{total[part] / results * 1e3:9.2f} ms" for part in PARTS.values())
+        sizes = "".join(f"{total[name] / results / 1e3:9.1f} kB" for name in ("history", "WAL"))
+        print(f"{f'{size}, {kind}':24}{times}{sizes}")
+    mixed = {name: (NEW_SHARE * new[name] + (1 - NEW_SHARE) * unchanged[name]) / results for name in new | unchanged}
+    cores = "".join(f"{mixed.get(part, 0) * A_SECOND:6.1f} cores" for part in PARTS.values())
+    print(f"{f'{size}, {A_SECOND} a second':24}{cores}{mixed['history'] * A_DAY / 1e9:5.0f} GB/day")
+
+
 @click.command(help=__doc__)
 @click.option("--cases", default=256, show_default=True, help="Small ones in a run.")
 @click.option("--rounds", default=8, show_default=True)
@@ -77,7 +88,7 @@ def main(cases, rounds):
             large = [calibrated_golden(f"double/float16/large-{seed}", (512, 1024), seed) for seed in range(16)]
             publish(server, "large", large)
             small = publish_small(server, cases)
-            print(f"{'a result':20}" + "".join(f"{name:>12}" for name in (*PARTS.values(), "history", "WAL")))
+            print(f"{'':24}" + "".join(f"{name:>12}" for name in (*PARTS.values(), "history", "WAL")))
             for suite, size, goldens in (("small", "2 KiB", small), ("large", "1 MiB", large)):
                 costs = {False: Counter(), True: Counter()}
                 for number in range(1 + rounds):
@@ -87,11 +98,7 @@ def main(cases, rounds):
                         run_all(server, suite, bodies, offered)
                         total.update(used() - before if number else {})
                     database.execute("ANALYZE")  # As autovacuum does within a minute.
-                results = rounds * AGENTS * len(goldens)
-                for offered, total in costs.items():
-                    times = "".join(f"{total[part] / results * 1e3:9.2f} ms" for part in PARTS.values())
-                    sizes = "".join(f"{total[name] / results / 1e3:9.1f} kB" for name in ("history", "WAL"))
-                    print(f"{size + (', unchanged' if offered else ', new'):20}{times}{sizes}")
+                show(size, costs[False], costs[True], results=rounds * AGENTS * len(goldens))
 
 
 if __name__ == "__main__":

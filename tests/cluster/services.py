@@ -53,6 +53,9 @@ def services():
         _wait(folder / "weed.log", lambda: _make_bucket(filer))
         os.environ[SERVICES] = json.dumps({"database": database, "queue": queue})
         yield
+        # Agents retry the 503 that a deadlock gives, so no test would show one.
+        _, deadlock, details = (folder / "postgres.log").read_text().partition("deadlock detected")
+        assert not deadlock, f"PostgreSQL met a deadlock:{details[:4000]}"
 
 
 def _postgres(start, initdb, folder, ports):
