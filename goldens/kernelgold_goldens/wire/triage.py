@@ -41,7 +41,7 @@ class WaiverRequest(Group, extra="forbid"):
     expires_at: datetime
     """In UTC, unless it says otherwise. A date alone is that day's start."""
     ceiling: float | None = Field(None, gt=0, allow_inf_nan=False)
-    """The largest margin that is waived. By default, 1.25 times the group's worst at present, or none if that is infinite."""
+    """The largest margin that is waived. By default, 1.25 times the group's worst at present, if that is finite."""
 
 
 class Waiver(Group):
@@ -64,7 +64,7 @@ class Waiver(Group):
     """Those that have passed since it was made, and fail again."""
 
 
-class PreviewRequest(Model):
+class PreviewRequest(Model, extra="forbid"):
     """`POST /api/v1/previews`: what would `PUT /api/v1/suites/{suite}` with these do to the latest results?"""
 
     suite: Name

@@ -94,7 +94,9 @@ def plain(value: object) -> str:
 
 def brief(value: object) -> str:
     """A publication's entry in the audit log can list thousands of cases."""
-    return counted(len(value), "item") if isinstance(value, list | dict) and len(value) > 4 else plain(value)
+    if isinstance(value, list | dict) and len(value) > 4:
+        return counted(len(value), "item")
+    return number(value) if isinstance(value, float) else plain(value)
 
 
 def sentence(message: str) -> str:

@@ -13,7 +13,6 @@ from kernelgold_service.history.states import (
     NOTEWORTHY,
     State,
     count_changes,
-    narrowed,
     run_states,
     shown,
     standing_states,
@@ -64,4 +63,4 @@ def failure_groups(session: Session, states: Iterable[State]) -> list[FailureGro
 
 
 def _listed(session: Session, states: list[State], wanted: StateFilter, window: Window) -> Page[CaseState]:
-    return window.of(sorted(narrowed(states, wanted), key=urgency), partial(shown, session))
+    return window.of(sorted((state for state in states if state.fits(wanted)), key=urgency), partial(shown, session))

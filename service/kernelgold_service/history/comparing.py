@@ -20,8 +20,8 @@ def compare_runs(session: Session, settings: Settings, before: RunRow, after: Ru
     ranked = sorted((rank, case) for case in cases if (rank := _rank(old.get(case), new.get(case))))
 
     def pairs(page: Sequence[tuple[int, str]]) -> list[CasePair]:
-        sides = ([side[case] for _, case in page if case in side] for side in (old, new))
-        first, second = ({state.case: state for state in shown(session, side)} for side in sides)
+        first = {case: old[case].record() for _, case in page if case in old}
+        second = {state.case: state for state in shown(session, [new[case] for _, case in page if case in new])}
         return [CasePair(case=case, before=first.get(case), after=second.get(case)) for _, case in page]
 
     return RunComparison(

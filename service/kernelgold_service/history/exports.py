@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from kernelgold_goldens.wire.runs import Status
 from kernelgold_service.history.filters import Scope, StateFilter
-from kernelgold_service.history.states import State, messages, narrowed, standing_states
+from kernelgold_service.history.states import State, whole_standing
 from kernelgold_service.storage.tables import CaseRow, GoldenRow, PendingRow, ResultRow, RunRow
 
 _FORMULA = tuple(
@@ -57,21 +57,22 @@ def run_lines(session: Session, run: RunRow) -> list[Line]:
 def run_csv(session: Session, run: RunRow) -> str:
     about = {"run": run.id, "suite": run.suite.name, "target": run.series.target, "mode": run.series.mode}
     about |= {"branch": run.branch, "commit": run.commit}
-    return _csv((*about, *Line._fields), [(*about.values(), *line) for line in run_lines(session, run)])
+    return _csv((*about, *Line._fields), [[(*about.values(), *line) for line in run_lines(session, run)]])
 
 
 def standing_csv(session: Session, scope: Scope, wanted: StateFilter) -> str:
-    states = sorted(narrowed(standing_states(session, scope, wanted.cases), wanted))
-    told = messages(session, states)
-    return _csv(_STANDING_COLUMNS, [(*state, told.get(state.result)) for state in states])
+    parts = whole_standing(session, scope, wanted)
+    return _csv(_STANDING_COLUMNS, ([(*state, message) for state, message in part] for part in parts))
 
 
-def _csv(names: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+def _csv(names: Sequence[str], parts: Iterable[Iterable[Sequence[object]]]) -> str:
     text = io.StringIO()
     # Quoted, since a spreadsheet that splits at semicolons would otherwise start a cell inside a message.
     writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
     writer.writerow(names)
-    writer.writerows(zip(*map(_as_text, zip(*rows, strict=True)), strict=True))
+    for rows in parts:
+        columns = zip(*rows, strict=True)
+        writer.writerows(zip(*map(_as_text, columns), strict=True))
     return text.getvalue()
 
 

@@ -6,13 +6,13 @@ from typing import Annotated, TypeAlias, TypeVar
 
 from fastapi import Depends, Query, Request
 from pydantic import BeforeValidator
-from sqlalchemy import ColumnElement, Select, and_, select, true
-from sqlalchemy.orm import Session
+from sqlalchemy import ColumnElement, and_, select, true
+from sqlalchemy.orm import InstrumentedAttribute, Session
 
 from kernelgold_goldens.wire.common import Line, Page
 from kernelgold_goldens.wire.history import Change, Mark
 from kernelgold_service.runs.reading import matching_series
-from kernelgold_service.storage.tables import CaseRow, SeriesRow, SuiteCaseRow
+from kernelgold_service.storage.tables import CaseRow, SeriesRow, StandingRow, SuiteCaseRow
 from kernelgold_service.suites.reading import find_suite
 
 Item = TypeVar("Item")
@@ -31,10 +31,17 @@ class Scope:
     def series(self, session: Session) -> dict[int, SeriesRow]:
         return matching_series(session, self.target, self.mode)
 
-    def case_ids(self, session: Session) -> Select[int]:
+    def lists(self, session: Session, case_id: InstrumentedAttribute[int]) -> ColumnElement[bool]:
         """Cases that no suite lists any longer count nowhere."""
-        listed = select(SuiteCaseRow.case_id)
-        return listed.filter_by(suite_id=find_suite(session, self.suite).id) if self.suite else listed
+        listed = select(SuiteCaseRow.case_id).where(SuiteCaseRow.case_id == case_id)
+        return (listed.filter_by(suite_id=find_suite(session, self.suite).id) if self.suite else listed).exists()
+
+    def own(self, session: Session) -> ColumnElement[bool]:
+        """The standing rows of its series. Listing every series would turn one scan into a lookup for each row."""
+        return StandingRow.series_id.in_(self.series(session)) if self.target or self.mode else true()
+
+    def standing(self, session: Session) -> tuple[ColumnElement[bool], ...]:
+        return self.own(session), self.lists(session, StandingRow.case_id)
 
 
 @dataclass(frozen=True)

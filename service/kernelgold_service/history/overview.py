@@ -54,13 +54,14 @@ def _targets(session: Session, settings: Settings, scope: Scope, states: list[St
     by_series = defaultdict(list)
     for state in states:
         by_series[state.target, state.mode].append(state)
-    statuses = _statuses(session, {series_id for series_id, _ in latest})
+    statuses = _statuses(session, scope)
 
     targets = []
     for key, run in latest.items():
         cases = listed[run.suite_id]
         own = [state for state in by_series[run.series.target, run.series.mode] if state.case in cases]
-        marks, changes = marks_of(statuses[key], own, len(cases)), count_changes(own)
+        waived = [state.status for state in own if state.change == "waived"]
+        marks, changes = marks_of(statuses[key], waived, len(cases)), count_changes(own)
         targets.append(
             TargetState(
                 target=run.series.target,
@@ -75,22 +76,21 @@ def _targets(session: Session, settings: Settings, scope: Scope, states: list[St
     return sorted(targets, key=lambda t: (WORST_FIRST.index(t.health), -t.changes["new"], t.target, t.mode, t.suite))
 
 
-def _statuses(session: Session, series_ids: Collection[int]) -> dict[tuple[int, int], Counter[Mark]]:
+def _statuses(session: Session, scope: Scope) -> dict[tuple[int, int], Counter[Mark]]:
     keys = (StandingRow.series_id, SuiteCaseRow.suite_id, StandingRow.status)
     query = select(*keys, func.count()).join_from(
         SuiteCaseRow, StandingRow, StandingRow.case_id == SuiteCaseRow.case_id
     )
     statuses: dict[tuple[int, int], Counter[Mark]] = defaultdict(Counter)
-    for series_id, suite_id, status, count in session.execute(query.where(keys[0].in_(series_ids)).group_by(*keys)):
+    for series_id, suite_id, status, count in session.execute(query.where(scope.own(session)).group_by(*keys)):
         statuses[series_id, suite_id][status] = count
     return statuses
 
 
-def marks_of(statuses: Counter[Mark], states: Collection[State], cases: int) -> dict[Mark, int]:
+def marks_of(statuses: Counter[Mark], waived: Collection[Mark], cases: int) -> dict[Mark, int]:
     """Counts by status, with the waived set apart, and the cases that have no result."""
-    waived: Counter[Mark] = Counter(state.status for state in states if state.change == "waived")
-    rest: Counter[Mark] = Counter({"waived": waived.total(), "not_run": cases - statuses.total()})
-    return dict(statuses - waived + rest)
+    rest: Counter[Mark] = Counter({"waived": len(waived), "not_run": cases - statuses.total()})
+    return dict(statuses - Counter(waived) + rest)
 
 
 def _health(marks: dict[Mark, int], changes: dict[Change, int], ended: RunRow | None) -> Health:

@@ -1,31 +1,54 @@
 """Results with what changed about them: each target's latest on the main branch, or one run's."""
 
-from collections import Counter
-from collections.abc import Collection, Iterable, Sequence
-from typing import NamedTuple, get_args
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any, NamedTuple, TypeAlias, get_args
 
-from sqlalchemy import ColumnElement, select
+from sqlalchemy import ColumnElement, SQLColumnExpression, case, select
 from sqlalchemy.orm import Session
 
-from kernelgold_goldens.wire.common import MAX_CASES
 from kernelgold_goldens.wire.history import CaseState, Change, Lapse, Mark
 from kernelgold_goldens.wire.runs import Status
 from kernelgold_service.history.filters import Scope, StateFilter
 from kernelgold_service.results.standing import BAD
-from kernelgold_service.storage.tables import CaseRow, ResultRow, RunRow, StandingRow
-from kernelgold_service.waivers.matching import WAIVABLE, Failure, live_waivers
+from kernelgold_service.storage.tables import CaseRow, ResultRow, RunRow, SeriesRow, StandingRow
+from kernelgold_service.waivers.effects import standing_matches
+from kernelgold_service.waivers.matching import live_waivers
 
-FAILING = StandingRow.status.in_(WAIVABLE)
-NOTEWORTHY = (
-    FAILING
-    | StandingRow.flaky
-    | ((StandingRow.status == "pass") & StandingRow.previous_status.in_(BAD))
-    | ((StandingRow.status == "unsupported") & (StandingRow.previous_status == "pass"))
-)
-"""The standing rows that have a change."""
+Condition: TypeAlias = ColumnElement[bool]
 _URGENCY = {change: rank for rank, change in enumerate((*get_args(Change), None))}
-_RESULTS = select(
-    CaseRow.name, ResultRow.id, ResultRow.status, ResultRow.margin, ResultRow.kernel_time, ResultRow.finding
+
+
+def _change(status: SQLColumnExpression[Status], previous: SQLColumnExpression[Status | None], still: Condition) -> Any:
+    """Waivers aside. `still` tells a failure that is not new."""
+    return case(
+        (status == "pass", case((previous.in_(BAD), "fixed"))),
+        (status == "unsupported", case((previous == "pass", "new"))),
+        (status == "missing", "missing"),
+        (still, "still"),
+        else_="new",
+    )
+
+
+# A night on which a failing case was not judged does not make its failure new.
+_CHANGE = _change(StandingRow.status, StandingRow.previous_status, StandingRow.first_bad_id != StandingRow.result_id)
+_RUN_CHANGE = case(
+    (ResultRow.waiver_id.is_not(None), "waived"),
+    else_=_change(ResultRow.status, ResultRow.previous_status, ResultRow.previous_status.in_(BAD)),
+)
+NOTEWORTHY = _CHANGE.is_not(None) | StandingRow.flaky
+_STATES = select(CaseRow.name, SeriesRow.target, SeriesRow.mode, ResultRow.id, ResultRow.status).add_columns(
+    ResultRow.margin, ResultRow.kernel_time, ResultRow.finding
+)
+_FINDINGS = case((ResultRow.finding.is_not(None), ResultRow.findings))
+_STANDING = (
+    _STATES.add_columns(_CHANGE, StandingRow.flaky)
+    .join_from(StandingRow, ResultRow, ResultRow.id == StandingRow.result_id)
+    .join(CaseRow, CaseRow.id == StandingRow.case_id)
+    .join(SeriesRow, SeriesRow.id == StandingRow.series_id)
+)
+_OF_RUN = (
+    _STATES.add_columns(_RUN_CHANGE).join_from(ResultRow, CaseRow).join(SeriesRow, SeriesRow.id == ResultRow.series_id)
 )
 
 
@@ -56,72 +79,54 @@ class State(NamedTuple):
     def mark(self) -> Mark:
         return "waived" if self.change == "waived" else self.status
 
+    def fits(self, wanted: StateFilter) -> bool:
+        return (
+            (not wanted.status or wanted.status in (self.status, self.mark))
+            and (not wanted.change or wanted.change == self.change or (wanted.change == "flaky" and self.flaky))
+            and (not wanted.finding or wanted.finding == self.finding)
+            and (not wanted.op or wanted.op == self.op)
+            and (not wanted.dtype or wanted.dtype == self.dtype)
+        )
 
-def standing_states(session: Session, scope: Scope, *conditions: ColumnElement[bool]) -> list[State]:
+    def record(self, message: str | None = None) -> CaseState:
+        return CaseState(**self._asdict(), message=message)
+
+
+def standing_states(session: Session, scope: Scope, *conditions: Condition) -> list[State]:
+    conditions = (*conditions, *scope.standing(session))
+    waive = _waiving(session, conditions)
+    return [waive(State(*row)) for row in session.connection().execute(_STANDING.where(*conditions)).all()]
+
+
+def whole_standing(session: Session, scope: Scope, wanted: StateFilter) -> Iterator[list[tuple[State, str | None]]]:
+    """States with their messages, target by target and a few hundred at a time."""
+    conditions = (wanted.cases, *scope.standing(session))
+    waive = _waiving(session, conditions)
+    query = _STANDING.add_columns(_FINDINGS).where(*conditions).order_by(StandingRow.series_id, StandingRow.case_id)
+    for rows in session.connection().execute(query).partitions(250):
+        told = ((waive(State(*columns)), findings and str(findings[0])) for *columns, findings in rows)
+        yield [(state, message) for state, message in told if state.fits(wanted)]
+
+
+def _waiving(session: Session, conditions: Sequence[Condition]) -> Callable[[State], State]:
     """Waivers apply as they are now, so one that has expired since the run no longer hides a failure."""
-    series, waivers = scope.series(session), live_waivers(session)
-    more = (StandingRow.series_id, StandingRow.previous_status, StandingRow.first_bad_id, StandingRow.last_good_at)
-    query = (
-        _RESULTS.add_columns(*more, StandingRow.flaky)
-        .join_from(StandingRow, ResultRow, ResultRow.id == StandingRow.result_id)
-        .join(CaseRow, CaseRow.id == StandingRow.case_id)
-        .where(StandingRow.series_id.in_(series), StandingRow.case_id.in_(scope.case_ids(session)), *conditions)
-    )
-    names = {series_id: (row.target, row.mode) for series_id, row in series.items()}
-    states = []
-    for row in session.connection().execute(query).all():
-        case, result, status, margin, time, finding, series_id, previous, first_bad, last_good_at, flaky = row
-        waived = False
-        lapsed: Lapse | None = None
-        if status in WAIVABLE and waivers.selecting(case):
-            failure = Failure(case, series[series_id], status, finding, margin, last_good_at)
-            effects = {effect for _, effect in waivers.effects(failure)}
-            waived = "covered" in effects
-            if effects and not waived:
-                lapsed = "worsened" if "worsened" in effects else "returned"
-        # A night on which a failing case was not judged does not make its failure new.
-        if status in BAD and first_bad != result:
-            previous = status
-        (target, mode), change = names[series_id], _change(status, previous, waived)
-        states.append(State(case, target, mode, result, status, margin, time, finding, change, flaky, lapsed))
-    return states
+    effects = defaultdict(set)
+    for match in standing_matches(session, live_waivers(session), *conditions):
+        effects[match.result].add(match.effect)
+
+    def waive(state: State) -> State:
+        if not (its := effects.get(state.result)):
+            return state
+        if "covered" in its:
+            return state._replace(change="waived")
+        return state._replace(lapsed="worsened" if "worsened" in its else "returned")
+
+    return waive
 
 
 def run_states(session: Session, run: RunRow) -> list[State]:
     """Waivers apply as they did when each result was recorded."""
-    query = _RESULTS.add_columns(ResultRow.previous_status, ResultRow.waiver_id).join_from(ResultRow, CaseRow)
-    rows = session.connection().execute(query.where(ResultRow.run_id == run.id)).all()
-    target, mode = run.series.target, run.series.mode
-    return [
-        State(case, target, mode, result, status, margin, time, finding, _change(status, previous, waiver is not None))
-        for case, result, status, margin, time, finding, previous, waiver in rows
-    ]
-
-
-def _change(status: Status, previous: Status | None, waived: bool) -> Change | None:
-    if waived:
-        return "waived"
-    if status in BAD:
-        return "still" if previous in BAD else "new"
-    if status == "unsupported":
-        return "new" if previous == "pass" else None
-    if status == "missing":
-        return "missing"
-    return "fixed" if previous in BAD else None
-
-
-def narrowed(states: list[State], wanted: StateFilter) -> list[State]:
-    if wanted == StateFilter():
-        return states
-    return [
-        state
-        for state in states
-        if wanted.status in (None, state.status, state.mark)
-        and (wanted.change in (None, state.change) or (wanted.change == "flaky" and state.flaky))
-        and wanted.finding in (None, state.finding)
-        and (not wanted.op or wanted.op == state.op)
-        and (not wanted.dtype or wanted.dtype == state.dtype)
-    ]
+    return [State(*row) for row in session.connection().execute(_OF_RUN.where(ResultRow.run_id == run.id)).all()]
 
 
 def urgency(state: State | CaseState) -> tuple[int, float, str, str]:
@@ -136,15 +141,7 @@ def count_changes(states: Collection[State]) -> dict[Change, int]:
 
 
 def shown(session: Session, states: Sequence[State]) -> list[CaseState]:
-    told = messages(session, states)
-    return [CaseState(**state._asdict(), message=told.get(state.result)) for state in states]
-
-
-def messages(session: Session, states: Iterable[State]) -> dict[int, str]:
-    """By result, its first finding."""
-    ids = [state.result for state in states if state.finding]
-    found = {}
-    for start in range(0, len(ids), MAX_CASES):
-        query = select(ResultRow.id, ResultRow.findings).where(ResultRow.id.in_(ids[start : start + MAX_CASES]))
-        found |= {result: str(findings[0]) for result, findings in session.connection().execute(query)}
-    return found
+    """With their messages, which are costly to load."""
+    query = select(ResultRow.id, _FINDINGS).where(ResultRow.id.in_([state.result for state in states]))
+    messages = {result: findings and str(findings[0]) for result, findings in session.connection().execute(query)}
+    return [state.record(messages[state.result]) for state in states]

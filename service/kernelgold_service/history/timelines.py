@@ -1,6 +1,6 @@
 """Since when: a case's latest results on each target, and where its failure began."""
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from kernelgold_goldens.wire.history import CaseState, Difference, Point, Timeline
@@ -25,10 +25,11 @@ _POINTS = (
     )
     .join_from(ResultRow, RunRow)
     .join(GoldenRow, GoldenRow.id == ResultRow.golden_id)
-    .where(ResultRow.on_main)
+    .where(ResultRow.on_main, ResultRow.case_id == bindparam("case"), ResultRow.series_id == bindparam("series"))
     .order_by(ResultRow.id.desc())
     .limit(POINTS)
 )
+_ENDS = HISTORY.where(ResultRow.id.in_(bindparam("ids")))
 
 
 def timelines(session: Session, case: CaseRow, scope: Scope) -> list[Timeline]:
@@ -40,12 +41,14 @@ def timelines(session: Session, case: CaseRow, scope: Scope) -> list[Timeline]:
 
 
 def _timeline(session: Session, state: CaseState, standing: StandingRow) -> Timeline:
-    theirs = (ResultRow.case_id == standing.case_id) & (ResultRow.series_id == standing.series_id)
-    points = [Point.model_validate(dict(row)) for row in session.execute(_POINTS.where(theirs)).mappings()]
+    rows = session.connection().execute(_POINTS, {"case": standing.case_id, "series": standing.series_id})
+    names = tuple(rows.keys())
+    points = [Point(**dict(zip(names, row, strict=True))) for row in rows.all()]
     # A case that became unsupported has no first failure, but its loss has a beginning all the same.
     lost = [point.result for point in points if point.result > (standing.last_good_id or point.result)]
     ends = standing.last_good_id, standing.first_bad_id or min(lost, default=None)
-    good, bad = (session.execute(HISTORY.where(ResultRow.id == end)).first() if ends[1] else None for end in ends)
+    found = {row.ResultRow.id: row for row in session.execute(_ENDS, {"ids": ends})} if ends[1] else {}
+    good, bad = map(found.get, ends)
 
     differences = []
     if good and bad:

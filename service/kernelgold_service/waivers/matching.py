@@ -31,34 +31,28 @@ class Failure(NamedTuple):
 
 
 class Waivers:
-    """Holds each of thousands of failures against only the few waivers that select its case."""
+    """Holds each of thousands of failures against only the few waivers for its series and op."""
 
     def __init__(self, rows: Iterable[WaiverRow]) -> None:
         self._rows = [(row, _op_prefixes(row.group)) for row in rows]
-        self._by_op: dict[str, list[WaiverRow]] = {}
-        self._by_case: dict[str, list[WaiverRow]] = {}
+        self._near: dict[tuple[SeriesRow, str], list[WaiverRow]] = {}
 
     def __bool__(self) -> bool:
         return bool(self._rows)
 
-    def selecting(self, case: str) -> list[WaiverRow]:
-        if case not in self._by_case:
-            if (op := case.partition("/")[0]) not in self._by_op:
-                self._by_op[op] = [row for row, prefixes in self._rows if op.startswith(prefixes)]
-            self._by_case[case] = [row for row in self._by_op[op] if selects(row.group.select, case)]
-        return self._by_case[case]
+    def near(self, series: SeriesRow, op: str) -> list[WaiverRow]:
+        """Those that may cover a case of this op."""
+        if (rows := self._near.get((series, op))) is None:
+            rows = [row for row, prefixes in self._rows if op.startswith(prefixes) and _names_series(row.group, series)]
+            self._near[series, op] = rows
+        return rows
 
     def effects(self, failure: Failure) -> Iterator[tuple[WaiverRow, Effect]]:
         """Of the waivers whose group it is in."""
-        target, mode = failure.series.target, failure.series.mode
-        for waiver in self.selecting(failure.case):
+        for waiver in self.near(failure.series, failure.case.partition("/")[0]):
             group = waiver.group
             alike = group.status == failure.status and group.finding in (None, failure.finding)
-            if (
-                alike
-                and group.mode in (None, mode)
-                and any(names_target(each, target) for each in listed(group.target))
-            ):
+            if alike and selects(group.select, failure.case):
                 yield waiver, _effect(waiver, failure)
 
 
@@ -84,6 +78,10 @@ def only_target(target: str) -> str:
 
 def listed(patterns: str | list[str]) -> list[str]:
     return [patterns] if isinstance(patterns, str) else patterns
+
+
+def _names_series(group: Group, series: SeriesRow) -> bool:
+    return group.mode in (None, series.mode) and any(names_target(each, series.target) for each in listed(group.target))
 
 
 def _op_prefixes(group: Group) -> tuple[str, ...]:

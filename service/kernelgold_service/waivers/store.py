@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import timedelta, timezone
 
 from sqlalchemy import select
@@ -14,25 +14,19 @@ from kernelgold_service.errors import InvalidError
 from kernelgold_service.service import Service
 from kernelgold_service.storage.columns import now
 from kernelgold_service.storage.database import find
-from kernelgold_service.storage.tables import CaseRow, ResultRow, SeriesRow, StandingRow, TokenRow, WaiverRow
-from kernelgold_service.waivers.matching import WAIVABLE, Effect, Failure, Waivers, only_target
+from kernelgold_service.storage.tables import SeriesRow, TokenRow, WaiverRow
+from kernelgold_service.waivers.effects import standing_matches
+from kernelgold_service.waivers.matching import Effect, Waivers, only_target
 
 _HEADROOM = 1.25
 _LONGEST = timedelta(days=366)
-_FAILURES = (
-    select(CaseRow.name, StandingRow.series_id, StandingRow.status, ResultRow.finding, ResultRow.margin)
-    .add_columns(StandingRow.last_good_at)
-    .join_from(StandingRow, CaseRow)
-    .join(ResultRow, ResultRow.id == StandingRow.result_id)
-    .where(StandingRow.status.in_(WAIVABLE))
-)
 
 
 def review(session: Session, waivers: Sequence[WaiverRow]) -> list[Waiver]:
     """Each with what it does on the main branch at present."""
     effects: dict[WaiverRow, Counter[Effect]] = defaultdict(Counter)
-    for waiver, effect, _ in _standing_effects(session, Waivers(waivers)):
-        effects[waiver][effect] += 1
+    for match in standing_matches(session, Waivers(waivers)):
+        effects[match.waiver][match.effect] += 1
     return [_waiver_info(waiver, effects[waiver]) for waiver in waivers]
 
 
@@ -67,16 +61,6 @@ def revoke_waiver(service: Service, actor: TokenRow, waiver_id: int) -> Waiver:
         return review(session, [waiver])[0]
 
 
-def _standing_effects(session: Session, waivers: Waivers) -> Iterator[tuple[WaiverRow, Effect, Failure]]:
-    rows = session.connection().execute(_FAILURES).all() if waivers else ()
-    series = {row.id: row for row in session.scalars(select(SeriesRow))}
-    for case, series_id, *rest in rows:
-        if waivers.selecting(case):
-            failure = Failure(case, series[series_id], *rest)
-            for waiver, effect in waivers.effects(failure):
-                yield waiver, effect, failure
-
-
 def _group(session: Session, request: WaiverRequest) -> Group:
     """A target's own name means that target alone, even with a star in it."""
     group = Group.model_validate(request.model_dump())
@@ -91,7 +75,7 @@ def _group(session: Session, request: WaiverRequest) -> Group:
 def _default_ceiling(session: Session, waiver: WaiverRow) -> float | None:
     if waiver.group.status != "fail":  # Only a `fail` has a margin.
         return None
-    worst = max((failure.margin or 0 for *_, failure in _standing_effects(session, Waivers([waiver]))), default=0)
+    worst = max((match.failure.margin or 0 for match in standing_matches(session, Waivers([waiver]))), default=0)
     if not worst:
         raise InvalidError("no failure on the main branch is in this group; check it, or give a ceiling")
     if (ceiling := _HEADROOM * worst) < math.inf:

@@ -34,7 +34,7 @@ def waiver_form(request: Request) -> Response:
 
 @router.post("/new")
 def waive(admin: Admin, request: Request, service: TheService, fields: Fields) -> Response:
-    lists = {name: _lines(fields[name]) for name in ("select", "target") if name in fields}
+    lists: dict[str, object] = {name: _lines(fields[name]) for name in ("select", "target") if name in fields}
     try:
         waiver = store.create_waiver(service, admin, parsed(WaiverRequest, {**fields, **lists}))
     except (InvalidError, RequestValidationError) as error:
