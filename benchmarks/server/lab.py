@@ -1,61 +1,105 @@
-"""A lab's history. Some nights are really run; those between are copies of one, made in SQL."""
+"""A lab's history, ending in a very bad night. The first and last are really run; those between are copies in SQL."""
 
+import base64
+import json
 import sqlite3
 from contextlib import closing
 from datetime import date, timedelta
 
-from benchmarks.server.workload import Caller, batches, calibrated_golden, new_body
+from benchmarks.server.workload import BATCH, Caller, calibrated_golden, new_body
 from tests.support.goldens import finish, publish, start_run
 from tests.support.servers import eventually
 
 SUITE, TARGETS = "lab", [f"device-{number}" for number in range(10)]
-DTYPES = ("float16", "bfloat16")
+OPS, DTYPES = 20, ("float16", "bfloat16")
+RUNS_A_NIGHT = len(TARGETS) + 1
+_SLOWED, _WAIVERS = TARGETS[:2], 30
 
 
 def publish_lab(server, cases):
-    ids = (f"op{n % 20}/{DTYPES[n // 20 % 2]}/case-{n}" for n in range(cases))
+    ids = (f"op{n % OPS}/{DTYPES[n // OPS % 2]}/case-{n}" for n in range(cases))
     goldens = [calibrated_golden(case, (8, 128), seed) for seed, case in enumerate(ids)]
     publish(server, SUITE, goldens)
     return goldens
 
 
-def run_night(server, goldens, night):
-    """Each target fails about 2% of the cases for good, and 0.5% tonight."""
-    call = Caller(server.url, server.token)
+def run_night(server, goldens, last=False):
+    """Each target fails 2% of the cases. On the last night every other op breaks on all, and two have become slow."""
+    _run(server, goldens, TARGETS[0], "idea", bad=(), time=100)  # On a branch, and never finished.
     for number, target in enumerate(TARGETS):
-        run = start_run(server, SUITE, target, environment={"commit": f"{night:040x}", "branch": "main"})
-        bad = {n for n in range(len(goldens)) if n % 50 == number or n % 200 == (30 + 10 * night + number) % 200}
-        for body in batches({each.case.id: new_body(each, 1.1 if n in bad else 1) for n, each in enumerate(goldens)}):
-            call("POST", f"/api/v1/runs/{run['id']}/results", body)
-        finish(server, run)
+        bad = {n for n in range(len(goldens)) if n % 50 == number or (last and n % 2 == 0)}
+        finish(server, _run(server, goldens, target, "main", bad, time=200 if last and target in _SLOWED else 100))
     with closing(sqlite3.connect(server.data / "kernelgold.db")) as database:
-        eventually(lambda: not database.execute("SELECT 1 FROM watches WHERE due_at IS NOT NULL").fetchall(), 600)
+        eventually(lambda: not database.execute("SELECT 1 FROM watches WHERE due_at IS NOT NULL").fetchall(), 1800)
+
+
+def _run(server, goldens, target, branch, bad, time):
+    call, run = Caller(server.url, server.token), start_run(server, SUITE, target, environment={"branch": branch})
+    submissions = [
+        {
+            "case": golden.case.id,
+            "body": base64.b64encode(new_body(golden, 1.1 if n in bad else 1)).decode(),
+            "observations": {"timing": {"kernel": {"median": time + n / 7, "spread": 1, "count": 20}}},
+        }
+        for n, golden in enumerate(goldens)
+    ]
+    for at in range(0, len(submissions), BATCH):
+        call("POST", f"/api/v1/runs/{run['id']}/results", json.dumps({"submissions": submissions[at : at + BATCH]}))
+    return run
 
 
 def add_triage(server, goldens):
-    """One of each thing that has a page or a list."""
-    waiver = {"select": "op0", "reason": "known", "expires_at": str(date.today() + timedelta(30))}
-    preview = {"suite": SUITE, "goldens": [goldens[0].digest]}
-    webhook = {"url": f"{server.url}/healthz", "target": "no target"}
-    for name, body in {"waivers": waiver, "previews": preview, "webhooks": webhook}.items():
+    def post(name, **body):
         server.http.post(f"/api/v1/{name}", json=body).raise_for_status()
 
+    post("previews", suite=SUITE, goldens=[goldens[0].digest])
+    post("webhooks", url=f"{server.url}/healthz", target="no target")
+    terms = {"reason": "known", "ceiling": 1000, "expires_at": str(date.today() + timedelta(300))}
+    for n in range(_WAIVERS):
+        post("waivers", select=f"op{n % OPS}/{DTYPES[n % 2]}/*", target=TARGETS[n % len(TARGETS)], **terms)
 
-def repeat_last_night(data, results):
-    """Grow a stopped server's history to about that many results. The copies have no full reports."""
+
+def repeat_first_night(data, results):
+    """Grow a stopped server's history to about that many results.
+
+    Each night also leaves expired waivers, audit entries and deliveries. Only failures keep their full reports, which
+    are read by key alone.
+    """
     with closing(sqlite3.connect(data / "kernelgold.db")) as database:
         database.executescript("PRAGMA journal_mode=OFF; PRAGMA synchronous=OFF; PRAGMA cache_size=-2000000")
         ((runs, held),) = database.execute("SELECT max(run_id), max(id) FROM results")
-        ((night,),) = database.execute("SELECT count(*) FROM results WHERE run_id > ?", [runs - len(TARGETS)])
+        ((night,),) = database.execute("SELECT count(*) FROM results WHERE run_id > ?", [runs - RUNS_A_NIGHT])
 
-        def copy(table, last, count, **changes):
+        def copy(table, where, **changes):
             names = [name for _, name, *_ in database.execute(f"PRAGMA table_info({table})")]
-            columns = ", ".join((changes | {"id": f"id + {count}"}).get(name, f'"{name}"') for name in names)
-            database.execute(f"INSERT INTO {table} SELECT {columns} FROM {table} WHERE id > {last - count}")
+            columns = ", ".join(({"id": "NULL"} | changes).get(name, f'"{name}"') for name in names)
+            database.execute(f"INSERT INTO {table} SELECT {columns} FROM {table} WHERE {where} ORDER BY rowid")
 
         while held + night < results:
-            copy("runs", runs, len(TARGETS))
-            copy("results", held, night, run_id=f"run_id + {len(TARGETS)}", previous_id="id", previous_status="status")
-            database.execute(f"UPDATE standing SET result_id = result_id + {night}, run_id = run_id + {len(TARGETS)}")
-            runs, held = runs + len(TARGETS), held + night
+            copy("runs", f"id > {runs - RUNS_A_NIGHT}")
+            before = {"previous_id": "id", "previous_status": "status"}
+            copy("results", f"id > {held - night}", run_id=f"run_id + {RUNS_A_NIGHT}", **before)
+            failed = f"SELECT id FROM results WHERE id BETWEEN {held - night + 1} AND {held} AND status = 'fail'"
+            copy("evidence", f"result_id IN ({failed})", result_id=f"result_id + {night}")
+            copy("waivers", "id <= 3", expires_at="created_at")
+            copy("audit", "id <= 5")
+            database.execute(
+                f"UPDATE standing SET result_id = result_id + {night}, last_good_id = last_good_id + {night}, "
+                f"run_id = run_id + {RUNS_A_NIGHT}"
+            )
+            database.execute(
+                "INSERT INTO deliveries (webhook_id, run_id, body, attempts, created_at, delivered_at) "
+                f"SELECT 1, id, '{{}}', 1, created_at, created_at FROM runs WHERE id > {runs}"
+            )
+            runs, held = runs + RUNS_A_NIGHT, held + night
         database.commit()
+
+
+def slow_down(data):
+    """A step in time is only told once it has lasted, so it begins three nights before the last."""
+    with closing(sqlite3.connect(data / "kernelgold.db")) as database, database:
+        database.execute(
+            "UPDATE results SET kernel_time = kernel_time + 100 WHERE run_id > (SELECT max(id) - ? FROM runs) "
+            "AND +series_id IN (SELECT id FROM series WHERE target IN (?, ?))",
+            [3 * RUNS_A_NIGHT, *_SLOWED],
+        )
