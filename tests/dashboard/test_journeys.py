@@ -175,6 +175,14 @@ def test_the_report_stands_alone(page, site, tmp_path):
     assert asked == [page.url]
 
 
+def test_a_narrow_window_keeps_findings_readable(page, site):
+    page.set_viewport_size({"width": 400, "height": 800})
+    for path in ("/", site.worse.url):
+        page.goto(path)
+        assert page.evaluate("document.documentElement.scrollWidth") == 400
+        assert group(page, "gelu").locator("p").first.bounding_box()["width"] > 300
+
+
 def test_keyboard_and_theme(page):
     page.keyboard.press("Tab")
     page.keyboard.press("Enter")

@@ -101,6 +101,8 @@ def test_the_matrix_opens_and_filters(lab):
     waive(lab, target=lab.id("t"))
     assert rows()["a"][0] == {"waived": 2, "unsupported": 1}
     assert list(rows(status="fail")) == ["a/float32/y"]
+    assert list(rows(status="waived")) == ["a/float32/x", "a/float32/y"]
+    assert lab.get("standing.csv", status="waived").text.count('"waived"') == 2
 
     first = lab.ask("matrix", limit=1)["rows"]
     second = lab.server.http.get(first["next"]).json()["rows"]

@@ -77,6 +77,8 @@ def _csv(names: Sequence[str], parts: Iterable[Iterable[Sequence[object]]]) -> s
 
 
 def _as_text(column: Sequence[object]) -> Sequence[object]:
-    """A leading apostrophe keeps a spreadsheet from running a cell as a formula."""
+    """A leading apostrophe keeps a spreadsheet from running a cell as a formula. A column has one type."""
+    if not isinstance(next(filter(None, column), None), str):
+        return column
     risky = {cell for cell in set(column) if isinstance(cell, str) and cell.lstrip().startswith(_FORMULA)}
     return [f"'{cell}" if cell in risky else cell for cell in column] if risky else column
