@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -101,6 +103,13 @@ def test_what_a_target_declares_passes_only_when_declared(case, allowance, opera
     assert not judge_case(golden, outputs).passed
     report = judge_case(golden, outputs, allow=[allowance])
     assert (report.passed, report.allowed) == (True, (allowance,))
+
+
+def test_a_declaration_that_does_not_matter_takes_nothing_from_those_that_do():
+    golden = built("scaled_matmul_fp8/float32/33x80x48")
+    golden = replace(golden, allowances={name: each for name, each in golden.allowances.items() if "flush" not in name})
+    noise = golden.noise_for("out", ["tf32", "flush_subnormals", "float8_sums"])
+    assert noise is golden.allowances["float8_sums+tf32"]["out"]
 
 
 def test_declaring_tf32_does_not_excuse_bfloat16():

@@ -60,15 +60,16 @@ def build_golden(op: Op, problem: Problem) -> Golden:
             case, inputs, {name: exact[name].astype(stored_dtype(each.dtype)) for name, each in case.outputs.items()}
         )
     else:
-        golden = _calibrated(op, problem, inputs)
+        golden = _with_lookalikes(op, problem, _calibrated(op, problem, inputs))
     provenance = {"kernelgold": version("kernelgold"), "torch": str(torch.__version__), "numpy": np.__version__}
     return replace(golden, provenance=provenance)
 
 
-def masked_golden(op: Op, golden: Golden, mask: Array, allow: Collection[str]) -> Golden:
+def masked_golden(op: Op, golden: Golden, mask: Array, allow: Collection[str], *, lookalikes: bool) -> Golden:
     """The golden of a built-in random op, had it drawn this mask."""
     problem = Problem(golden.case, {**golden.inputs, "mask": mask})
-    return _calibrated(op, problem, golden.inputs, allow, _DRAWS_PER_MASK)
+    masked = _calibrated(op, problem, golden.inputs, allow, _DRAWS_PER_MASK)
+    return _with_lookalikes(op, problem, masked) if lookalikes else masked
 
 
 def _calibrated(
@@ -83,8 +84,7 @@ def _calibrated(
                 f"rounding alone changes the {problem.case.outputs[name].dtype} output {name}, so sound kernels would "
                 "fail; choose inputs that are clear of the boundary, or return a float"
             )
-    golden = Golden(problem.case, inputs, found.expected, found.noise, found.allowances)
-    return replace(golden, lookalikes=_lookalikes(op, problem, golden))
+    return Golden(problem.case, inputs, found.expected, found.noise, found.allowances)
 
 
 def _describe(op: Op, spec: CaseSpec, case_id: str, inputs: Tensors) -> Case:
@@ -125,7 +125,7 @@ def _describe(op: Op, spec: CaseSpec, case_id: str, inputs: Tensors) -> Case:
     )
 
 
-def _lookalikes(op: Op, problem: Problem, golden: Golden) -> dict[str, tuple[Lookalike, ...]]:
+def _with_lookalikes(op: Op, problem: Problem, golden: Golden) -> Golden:
     """Each known mistake's values, at a few of the places where they stand out from the noise."""
     found: dict[str, tuple[Lookalike, ...]] = {}
     for description, mistake in op.lookalikes.items():
@@ -140,4 +140,4 @@ def _lookalikes(op: Op, problem: Problem, golden: Golden) -> dict[str, tuple[Loo
             if index.size:
                 sampled = values.ravel()[index].astype(golden.outputs[name].dtype)
                 found[name] = (*found.get(name, ()), Lookalike(description, index, sampled))
-    return found
+    return replace(golden, lookalikes=found)

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from kernelgold_goldens.calibration.rounding import (
     FLOAT32,
+    SPLIT_FLOAT32,
     TF32,
     Precision,
     largest,
@@ -19,8 +20,10 @@ from kernelgold_goldens.calibration.rounding import (
     truncated,
     underflow_in_place,
 )
+from kernelgold_goldens.calibration.sums import FLOAT8_CORE, TENSOR_CORE, MatrixUnit
 
 _EXAGGERATION = 8
+_FLOAT8_BITS = 4
 
 
 @dataclass
@@ -56,6 +59,7 @@ class Draw:
         self._generator = torch.Generator().manual_seed(self.random.getrandbits(62))
         self._constants: dict[float, float] = {}
         self._position = 0
+        self._met_float8 = False
 
     @contextmanager
     def at(self, precision: Precision) -> Iterator[None]:
@@ -65,10 +69,10 @@ class Draw:
         finally:
             self.precision = before
 
-    def remembered(self, like: Tensor, compute: Callable[[], Tensor]) -> Tensor:
-        """What `compute` gave at this point of the first run."""
+    def remembered(self, like: Tensor, compute: Callable[[], Tensor], variant: Hashable = None) -> Tensor:
+        """What `compute` gave at this point of the first run of that variant."""
         self._position += 1
-        key = (self._position, like.shape)
+        key = (self._position, like.shape, variant)
         if key not in self.trace.memo:
             self.trace.memo[key] = compute()
         result: Tensor = self.trace.memo[key]
@@ -94,12 +98,14 @@ class Draw:
 
     def converted(self, tensor: Tensor, precision: Precision) -> Tensor:
         """A copy in another format, subnormals and all."""
+        self._met_float8 |= precision.bits <= _FLOAT8_BITS
         if self.exact:
             return tensor.clone()
         return round_in_place(tensor.clone(), precision, 2 ** self.random.uniform(-0.5, 0.5))
 
     def in_memory(self, tensor: Tensor, precision: Precision) -> Tensor:
         """A tensor as it is loaded or stored, where subnormals have few bits, or none if they are flushed."""
+        self._met_float8 |= precision.bits <= _FLOAT8_BITS
         held = tensor.clone()
         if underflow_in_place(held, precision, flush=self._flushes()):
             self.trace.traits.add("flush_subnormals")
@@ -112,14 +118,26 @@ class Draw:
                 # cuBLAS rounds operands to TF32; tensor cores fed plain float32, as by Triton, cut the low bits off.
                 cut = self.number % 2 and not self.exact
                 tensor = truncated(tensor, TF32) if cut else self.converted(tensor, TF32)
+            else:
+                tensor = self.converted(tensor, SPLIT_FLOAT32)
         return self.in_memory(tensor, self.storage)
+
+    def matrix_unit(self) -> MatrixUnit | None:
+        """What may add up a matrix product here. Beside the rounding of TF32 operands, its cuts do not show."""
+        if self._met_float8:
+            self.trace.traits.add("float8_sums")
+            if "float8_sums" in self.allow:
+                return FLOAT8_CORE
+        return TENSOR_CORE if self.storage.bits < FLOAT32.bits else None
 
     def normal(self, shape: torch.Size) -> Tensor:
         return torch.randn(shape, generator=self._generator, dtype=torch.float32)
 
-    def accumulated(self, result: Tensor, deviation: Tensor) -> Tensor:
+    def accumulated(self, result: Tensor, deviation: Tensor, drift: Tensor | None = None) -> Tensor:
         if not self.exact:
             result.addcmul_(deviation, self.normal(result.shape))
+            if drift is not None:
+                result.add_(drift, alpha=self.random.random())
         return self.rounded(result)
 
     def constant(self, value: float, *, divisor: bool = False) -> float:

@@ -44,7 +44,7 @@ def _sigmoid(draw: Draw, x: Tensor) -> Tensor:
         # Through tanh, or a polynomial as in ONNX Runtime, the error is absolute, however small the result.
         return (x / 2).tanh() / 2 + 0.5
     # exp(-x) may overflow float32, and the sigmoid is then 0.
-    return torch.where(x < -87, x.exp(), (1 + (-x).exp()).reciprocal())
+    return torch.where(x < -87, x.clamp(max=0).exp(), (1 + (-x).exp()).reciprocal())
 
 
 def _logsumexp(draw: Draw, x: Tensor, dim: Any, keepdim: bool = False) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import combinations
+from typing import get_args
 
 import ml_dtypes
 import numpy as np
@@ -13,6 +14,7 @@ from kernelgold_goldens.calibration.draw import Draw, Trace
 from kernelgold_goldens.calibration.problem import Function, Problem
 from kernelgold_goldens.calibration.rounding import FLOAT32, Precision
 from kernelgold_goldens.errors import DefinitionError
+from kernelgold_goldens.golden.case import Allowance
 from kernelgold_goldens.golden.contents import Noise
 from kernelgold_goldens.tensors import FLOATS, Array, dtype_named
 
@@ -81,7 +83,7 @@ def calibrate(
 
     fewer = [max(count // 2, 12)] * len(styles)
     plain = noise((), [count, *fewer[1:]])
-    relevant = trace.traits & {"flush_subnormals", "tf32"} & (trace.traits if allow is None else set(allow))
+    relevant = trace.traits & set(get_args(Allowance) if allow is None else allow)
     allowances = {
         "+".join(declared): {name: _no_stricter(each, plain[name]) for name, each in noise(declared, fewer).items()}
         for declared in _subsets(sorted(relevant))

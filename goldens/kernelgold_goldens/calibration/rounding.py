@@ -48,6 +48,8 @@ class Precision:
 
 FLOAT32 = Precision.of("float32")
 TF32 = Precision(11, FLOAT32.smallest_normal / 2**10)
+SPLIT_FLOAT32 = Precision(2 * TF32.bits, FLOAT32.quantum)
+"""A float32 as two TF32 or float16 values, which is how matrix units that lack float32 multiply it."""
 
 
 @numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kernelgold_goldens.calibration.draw import Draw
 from kernelgold_goldens.calibration.rounding import Precision
+from kernelgold_goldens.calibration.sums import Terms, rounding_deviation
 from kernelgold_goldens.torch_tensors import dtype_name
 
 Rule: TypeAlias = Callable[..., Any]
@@ -88,22 +89,23 @@ def _accumulation(
     """An op that adds up products of the arguments at `terms`, in any order, in a float32 accumulator."""
     if not any(is_real(args[at]) for at in terms):
         return func(*args, **kwargs)
+    unit = draw.matrix_unit() if matrix else None
 
-    def apply(change: Callable[[Tensor], Tensor]) -> tuple[Tensor | None, ...]:
+    def apply(change: Callable[[Tensor], Tensor]) -> tuple[Any, ...]:
         results = func(*(change(each) if at in terms else each for at, each in enumerate(args)), **kwargs)
         return results if isinstance(results, tuple) else (results,)
 
-    def deviation(at: int, total: Tensor) -> Tensor:
-        # The same op on squares gives the sum of squared terms, and on ones their count. Adding one term after another
-        # is the worst sound order: each step errs by about a quarter of a unit in the last place of the partial sum.
-        squares, count = apply(torch.square)[at], apply(lambda each: (each != 0).to(each.dtype))[at]
-        assert squares is not None
-        assert count is not None
-        partial_sums: Tensor = squares.abs() / 2 + total.square() / 3 + start**2
-        return (count.abs() * partial_sums).sqrt().mul(2.0 ** -(draw.accumulator_bits + 1)).nan_to_num(0, 0, 0)
+    def errors(at: int, total: Tensor) -> Tensor:
+        # The same op on squares gives the sum of squared terms, on ones their number, and on signs their balance.
+        squares, number = apply(torch.square)[at], apply(lambda each: (each != 0).to(each.dtype))[at]
+        each = Terms(total, squares.abs(), number.abs())
+        found = [rounding_deviation(each, start, draw.accumulator_bits)]
+        if unit:
+            found = [found[0].hypot(unit.deviation(each)), unit.drift(each, apply(torch.sign)[at])]
+        return torch.stack(found).nan_to_num(0, 0, 0)
 
     results = tuple(
-        total if total is None else draw.accumulated(total, draw.remembered(total, partial(deviation, at, total)))
+        total if total is None else draw.accumulated(total, *draw.remembered(total, partial(errors, at, total), unit))
         for at, total in enumerate(apply(draw.matrix_operand if matrix else lambda each: each))
     )
     return results if len(results) > 1 else results[0]

@@ -40,16 +40,15 @@ class Golden:
     """Expected values, by output name."""
     noise: Mapping[str, Noise] = field(default_factory=dict)
     allowances: Mapping[str, Mapping[str, Noise]] = field(default_factory=dict)
-    """Wider noise by what a target declares (`tf32`, `flush_subnormals`, or both joined by `+`), where it differs."""
+    """Wider noise by what a target declares (an allowance, or several in order and joined by `+`), where it differs."""
     lookalikes: Mapping[str, tuple[Lookalike, ...]] = field(default_factory=dict)
     recipe: str | None = None
     """Digest of what it was built from. It is the same on every CPU, which `digest` may not be."""
     provenance: Mapping[str, str] = field(default_factory=dict)
 
     def noise_for(self, output: str, allow: Collection[Allowance] = ()) -> Noise | None:
-        declared = sorted(set(allow))
-        for variant in ("+".join(declared), *declared):
-            if output in self.allowances.get(variant, {}):
+        for variant in sorted(self.allowances, key=lambda each: (-each.count("+"), each)) if allow else ():
+            if set(variant.split("+")) <= set(allow) and output in self.allowances[variant]:
                 return self.allowances[variant][output]
         return self.noise.get(output)
 

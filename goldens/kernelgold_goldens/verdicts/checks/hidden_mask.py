@@ -14,7 +14,7 @@ from kernelgold_goldens.golden.contents import Golden, Lookalike, Noise
 from kernelgold_goldens.judge.report import Finding
 from kernelgold_goldens.tensors import Array, Tensors
 from kernelgold_goldens.verdicts.checks.mask_tests import mask_findings
-from kernelgold_goldens.verdicts.checks.masked import drop_rate, golden_for
+from kernelgold_goldens.verdicts.checks.masked import all_dropped, drop_rate
 from kernelgold_goldens.verdicts.comparison import Comparison, Expectation, against
 
 _NEAR = 0.05
@@ -22,7 +22,7 @@ _NEAR = 0.05
 
 
 def _expect(golden: Golden, submitted: Tensors, allow: Collection[Allowance], *, unit: str) -> Expectation:
-    dropped = golden_for(golden, np.zeros((), bool), allow)
+    dropped = all_dropped(golden, allow)
     calls = range(golden.case.repeats)
 
     def progress(output: str) -> Array:

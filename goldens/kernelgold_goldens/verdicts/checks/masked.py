@@ -20,13 +20,15 @@ def drop_rate(golden: Golden) -> float:
     return p
 
 
-def golden_for(golden: Golden, keep: Array, allow: Collection[str]) -> Golden:
-    return _golden_for(golden, keep.shape, keep.tobytes(), frozenset(allow))
+def all_dropped(golden: Golden, allow: Collection[str]) -> Golden:
+    return _for_every_submission(golden, (), bytes(1), frozenset(allow), False)
 
 
-# A result's page and a preview ask again for the masks of the submission, and every submission for the empty mask.
-@lru_cache(maxsize=64)
-def _golden_for(golden: Golden, shape: tuple[int, ...], keep: bytes, allow: frozenset[str]) -> Golden:
+def golden_for(golden: Golden, keep: Array, allow: Collection[str], *, lookalikes: bool) -> Golden:
+    return _for_one_submission(golden, keep.shape, keep.tobytes(), frozenset(allow), lookalikes)
+
+
+def _masked(golden: Golden, shape: tuple[int, ...], keep: bytes, allow: frozenset[str], lookalikes: bool) -> Golden:
     require("torch", "torch")
     from kernelgold_goldens.calibration.building import masked_golden
     from kernelgold_goldens.ops import OPS
@@ -34,4 +36,9 @@ def _golden_for(golden: Golden, shape: tuple[int, ...], keep: bytes, allow: froz
     case = golden.case
     if case.op not in OPS or any(array.size > MAX_ELEMENTS for array in golden.inputs.values()):
         raise PolicyError(f"{case.id}: only small cases of built-in ops can be random; take the mask as an input")
-    return masked_golden(OPS[case.op], golden, np.frombuffer(keep, bool).reshape(shape), allow)
+    return masked_golden(OPS[case.op], golden, np.frombuffer(keep, bool).reshape(shape), allow, lookalikes=lookalikes)
+
+
+# A result's page and a preview ask again for a submission's masks. Those must not push out what all submissions share.
+_for_every_submission = lru_cache(maxsize=128)(_masked)
+_for_one_submission = lru_cache(maxsize=32)(_masked)

@@ -16,9 +16,10 @@ def returns_mask(golden: Golden, submitted: Tensors, allow: Collection[Allowance
     """Test the masks, and hold each call's other outputs to the reference under that call's mask."""
     returned = np.stack([submitted[call_name("mask", call)] for call in range(golden.case.repeats)])
     masks = raw_bytes(returned).reshape(returned.shape) != 0
+    # Only the first failing call is explained, and a known mistake fails the first.
     comparisons = [
         comparison
         for call, mask in enumerate(masks)
-        for comparison in against(golden_for(golden, mask, allow), submitted, call, allow)
+        for comparison in against(golden_for(golden, mask, allow, lookalikes=not call), submitted, call, allow)
     ]
     return Expectation(comparisons, mask_findings(masks, drop_rate(golden), "element"))

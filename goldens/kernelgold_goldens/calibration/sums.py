@@ -1,0 +1,54 @@
+"""How far a long sum errs: added term by term in float32, or cut toward zero by a matrix unit."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from torch import Tensor
+
+_SPACING = 0.72
+"""The mean of 2^floor(log2 x) / x."""
+
+
+class Terms(NamedTuple):
+    """Of each element's sum."""
+
+    total: Tensor
+    squares: Tensor
+    number: Tensor
+
+
+def rounding_deviation(terms: Terms, start: Tensor | float, bits: int) -> Tensor:
+    """One term after another is the worst sound order. Each step errs by a quarter of the partial sum's last place."""
+    partial_sums = terms.squares / 2 + terms.total.square() / 3 + start**2
+    return (terms.number * partial_sums).sqrt() * 2.0 ** -(bits + 1)
+
+
+@dataclass(frozen=True)
+class MatrixUnit:
+    """It aligns a block of exact products to the running total, and cuts each of them and their sum toward zero."""
+
+    block: int
+    bits: int
+    """After the point."""
+    span: float = math.inf
+    """After so many terms the total moves to a float32 accumulator, and the unit starts again from zero."""
+
+    def deviation(self, terms: Terms) -> Tensor:
+        span = terms.number.clamp(max=self.span)
+        share = span / terms.number
+        products = share * (terms.squares / 2 + share * terms.total.square() / 3) / 3
+        # The cuts of the total all go one way for as long as it keeps its sign, so they grow faster than roundings do.
+        totals = span / (2 * self.block) ** 2 * share * terms.squares / 12
+        return (terms.number * (products + totals)).sqrt() * _SPACING * 2.0**-self.bits
+
+    def drift(self, terms: Terms, signs: Tensor) -> Tensor:
+        """What is lost where more terms have one sign than the other. `signs` is the sum of their signs."""
+        mean_partial_sum = terms.total.abs() * (self.span / terms.number).clamp(max=1) / 2
+        return -signs * mean_partial_sum * _SPACING * 2.0**-self.bits / 2
+
+
+TENSOR_CORE = MatrixUnit(block=8, bits=24)
+"""An A100's. An H100's errs less, and a V100's up to twice as much, which the limits leave room for."""
+FLOAT8_CORE = MatrixUnit(block=32, bits=13, span=128)
+"""An H100's for float8, emptied into float32 at intervals as careful kernels do."""
