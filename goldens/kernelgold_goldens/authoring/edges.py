@@ -82,6 +82,8 @@ def edge_rows(*, essential: bool = False) -> list[Edge]:
         ("padded", (17, 128), True),
         ("offset", (9, 64), False),
         ("permuted", (3, 5, 48), False),
+        # A special path may assume the layout that the general one checks.
+        *[("padded", (3, width), False) for width in (1024, 4096)],
     ]
     edges = [
         *(Edge(sizes(*shape), normal(shape), vital) for shape, vital in shapes),

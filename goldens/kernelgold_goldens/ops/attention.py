@@ -1,15 +1,17 @@
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from kernelgold_goldens.authoring import CaseSpec, Edge, case, normal, op, uniform
+from kernelgold_goldens.authoring import CaseSpec, Edge, Values, case, normal, op, uniform
 from kernelgold_goldens.authoring.edges import sizes
 from kernelgold_goldens.authoring.values import View
 from kernelgold_goldens.ops.families import with_and_without_gradients
+from kernelgold_goldens.tensors import Array
 
 
 def _case(edge: Edge, causal: bool) -> CaseSpec:
@@ -22,11 +24,12 @@ def _case(edge: Edge, causal: bool) -> CaseSpec:
 def _cases() -> Iterator[CaseSpec]:
     shapes = [((1, 1, 1, 16), False), ((1, 2, 7, 8), True), ((2, 3, 33, 40), True), ((1, 2, 128, 64), True)]
     shapes += [((1, 2, 65, 128), False), ((1, 1, 257, 80), False), ((1, 1, 37, 256), False), ((3, 12, 16, 32), False)]
-    shapes += [((1, 1, 70, 96), False), ((1, 1, 515, 16), False)]
+    shapes += [((1, 1, 70, 96), False), ((1, 1, 515, 16), False), ((1, 1, 261, 16), True)]
     views: tuple[View, ...] = ("permuted", "transposed", "padded")
     edges = [
         *(Edge(sizes(*shape), normal(shape), vital) for shape, vital in shapes),
         *(Edge(f"2x3x19x32-{view}", normal(2, 3, 19, 32).viewed(view), view == "permuted") for view in views),
+        Edge("2x2x64x64-permuted", normal(2, 2, 64, 64).viewed("permuted"), False),
         Edge("1x2x70x32-peaked", normal(1, 2, 70, 32, std=1.8), True),
         Edge("1x2x70x32-large", normal(1, 2, 70, 32, std=6), False),
         Edge("1x2x70x32-negative", normal(1, 2, 70, 32, mean=4.6, std=0.3), False),
@@ -44,6 +47,31 @@ def _cases() -> Iterator[CaseSpec]:
         yield case(
             f"1x2x{queries}x16-{keys}-keys", q=normal(1, 2, queries, 16), k=cache, v=cache, causal=False
         ).forward_only()
+    for queries, keys in ((19, 150), (70, 9)):
+        cache = normal(1, 2, keys, 16)
+        yield case(f"1x2x{queries}x16-{keys}-keys-grad", q=normal(1, 2, queries, 16), k=cache, v=cache, causal=False)
+    yield from (spec.forward_only() for spec in _extremes())
+
+
+def _sloped(queries: int, keys: int, reach: float) -> dict[str, Values]:
+    """Scores that run from -reach to reach along the keys: rising for every other query, and falling for the rest."""
+
+    def first_column(values: Array) -> Callable[[Array], Array]:
+        return lambda x: np.where(np.arange(16) == 0, values[:, None], x)
+
+    q = normal(1, 2, queries, 16).then(first_column(np.resize([4, -4], queries)))
+    k = normal(1, 2, keys, 16)
+    return {"q": q, "k": k.then(first_column(np.linspace(-reach, reach, keys))), "v": k}
+
+
+def _extremes() -> Iterator[CaseSpec]:
+    # A maximum that is not carried from one block of keys to the next lets the exponentials overflow.
+    yield case("1x2x6x16-1100-keys-sloped", **_sloped(6, 1100, 100), causal=False)
+    # A mask that only adds a large negative number lets the future through. Only float16 is spared its own overflow.
+    yield case("1x2x24x16-steep-causal", **_sloped(24, 24, 1.5e4), causal=True).only("float16")
+    yield case("1x2x24x16-steep-causal", **_sloped(24, 24, 3e4), causal=True).only("bfloat16", "float32")
+    huge, small = normal(1, 2, 33, 32, std=3e5), normal(1, 2, 33, 32, std=1 / 3e5)
+    yield case("1x2x33x32-huge", q=huge, k=small, v=huge, causal=False).only("bfloat16", "float32")
 
 
 def native(q: Tensor, k: Tensor, v: Tensor, *, causal: bool) -> Tensor:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from kernelgold_goldens.authoring import CaseSpec, Values, case, normal, op
 from kernelgold_goldens.authoring.edges import sizes
+from kernelgold_goldens.ops.families import mixed
 
 
 def _case(
@@ -33,6 +34,7 @@ def _cases() -> Iterator[CaseSpec]:
     yield _case(normal(1, 8, 3, 3), 5, (3, 3))
     yield _case(x.viewed("channels_last"), 10, (3, 3), "-channels-last", padding=1)
     yield _case(x.viewed("strided"), 10, (3, 3), "-strided", padding=1)
+    yield mixed(_case(x, 10, (3, 3), padding=1))
     yield _case(normal(2, 6, 13, 17, mean=5), 10, (3, 3), "-mean", padding=1)
 
 

@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kernelgold_goldens.authoring import CaseSpec, Edge, case, integers, normal, op
-from kernelgold_goldens.ops.families import logit_rows, overriding
+from kernelgold_goldens.ops.families import logit_rows, mixed, overriding
 from kernelgold_goldens.ops.log_softmax import log_softmax
 from kernelgold_goldens.tensors import Array
 
@@ -31,6 +31,7 @@ def _cases() -> Iterator[CaseSpec]:
             yield _case(edge)
     plain = Edge("64x131", normal(64, 131, std=2), True)
     yield from (_case(plain, smoothing, ignore) for smoothing in (0.0, 0.1) for ignore in (IGNORED, 0))
+    yield mixed(_case(plain), dout=(64,))
     yield _case(Edge("64x11-confident", normal(64, 11).then(lambda x: x + 12 * np.eye(11)[0]), True), 0.2)
 
 

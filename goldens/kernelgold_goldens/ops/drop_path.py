@@ -5,7 +5,7 @@ from torch import Tensor
 from kernelgold_goldens.authoring import CaseSpec, case, normal, op
 from kernelgold_goldens.authoring.edges import sizes
 from kernelgold_goldens.authoring.values import View
-from kernelgold_goldens.ops.families import EXACT_RATE, away_from_zero, drop, random
+from kernelgold_goldens.ops.families import EXACT_RATE, away_from_zero, drop, mixed, random
 
 
 def _case(shape: tuple[int, ...], p: float, *, repeats: int = 1, view: View | None = None) -> CaseSpec:
@@ -27,6 +27,7 @@ def _cases() -> Iterator[CaseSpec]:
     yield _case((48, 20), 0.2, repeats=32, view="transposed")
     yield _case((12, 5, 16), 0.4, repeats=32, view="permuted")
     yield from (_case((6, width), 0.3, repeats=8) for width in (768, 1024, 4096, 5120))
+    yield mixed(_case((24, 20), 0.2, repeats=8))
     yield _case((33, 65), 0.0)
     yield _case((64, 3, 7), 0.5)
     yield _case((17, 72), 0.3, view="strided")

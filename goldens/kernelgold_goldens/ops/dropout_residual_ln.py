@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kernelgold_goldens.authoring import CaseSpec, Edge, case, edge_rows, normal, op
 from kernelgold_goldens.ops import layer_norm
-from kernelgold_goldens.ops.families import drop, random
+from kernelgold_goldens.ops.families import drop, mixed, random
 
 
 def _case(edge: Edge, p: float = 0.0, training: bool = True, eps: float = 1e-5) -> CaseSpec:
@@ -31,6 +31,7 @@ def _case(edge: Edge, p: float = 0.0, training: bool = True, eps: float = 1e-5) 
 def _cases() -> Iterator[CaseSpec]:
     yield from map(_case, edge_rows())
     plain = Edge("33x65", normal(33, 65), True)
+    yield mixed(_case(plain))
     yield from (_case(plain, p, training=False) for p in (0.0, 0.3))
     for eps, std in ((1e-12, 2e-3), (1e-6, 1e-3), (1e-2, 0.1)):
         yield _case(Edge("32x96-tiny", normal(32, 96, std=std), True), eps=eps)

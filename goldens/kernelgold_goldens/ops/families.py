@@ -1,7 +1,8 @@
 """Ways of making cases that several built-in ops share."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ import torch
 from torch import Tensor
 
 from kernelgold_goldens.authoring import CaseSpec, Edge, edge_rows, normal, uniform
+from kernelgold_goldens.authoring.edges import sizes
+from kernelgold_goldens.authoring.values import Shape, View
 from kernelgold_goldens.tensors import Array
 
 SUBNORMAL = 2e-5
@@ -17,13 +20,27 @@ EXACT_RATE = 15 / 128
 """A drop rate at which 1 - p and its reciprocal both all but fit bfloat16, so that no rounded constant blurs a bias."""
 
 
-def with_and_without_gradients(edges: Iterable[Edge], make: Callable[[Edge], CaseSpec]) -> Iterator[CaseSpec]:
+def with_and_without_gradients(edges: Sequence[Edge], make: Callable[[Edge], CaseSpec]) -> Iterator[CaseSpec]:
     """Gradients get cases of their own, so that a kernel made for inference can pass all the others."""
     for edge in edges:
         spec = make(edge)
         yield spec.forward_only()
         if edge.essential:
             yield replace(spec, label=f"{spec.label}-grad")
+    shape = next(edge.shape for edge in edges if edge.x.view)
+    spec = mixed(make(Edge(sizes(*shape), normal(shape), True)), dout=shape)
+    if len(spec.forward_only().inputs) > 1:
+        yield spec.forward_only()
+    yield replace(spec, label=f"{spec.label}-grad")
+
+
+def mixed(spec: CaseSpec, dout: Shape | None = None) -> CaseSpec:
+    """The first input contiguous and each other in a layout of its own, for kernels that look at the strides of one."""
+    (first, values), *others = ({**spec.inputs, "dout": normal(dout)} if dout else spec.inputs).items()
+    layouts: tuple[View, ...] = ("transposed", "padded", "strided")
+    views = cycle(layouts)
+    viewed = {name: each.viewed(next(views) if len(each.shape) > 1 else "strided") for name, each in others}
+    return replace(spec, label=f"{spec.label}-mixed", inputs={first: values, **viewed})
 
 
 def overriding(function: Callable[..., Any], **fixed: Any) -> Callable[..., Any]:
@@ -52,6 +69,11 @@ def logit_rows(*, essential: bool = False) -> list[Edge]:
     def causal(masked: float) -> Callable[[Array], Array]:
         return lambda x: np.where(np.tri(*x.shape) > 0, x, masked)
 
+    def spikes(x: Array) -> Array:
+        # From the first column to the last. A maximum that misses one lets its exponential overflow float32.
+        x[np.arange(len(x)), np.linspace(0, x.shape[1] - 1, len(x), dtype=int)] += 120
+        return x
+
     usual = [edge for edge in edge_rows(essential=essential) if not edge.label.endswith(("large", "row-scales"))]
     return [
         *usual,
@@ -63,6 +85,8 @@ def logit_rows(*, essential: bool = False) -> list[Edge]:
         Edge("16x75-far-above", normal(16, 75, mean={"bfloat16": 120, "*": 1000}, std=2), False),
         Edge("16x75-far-below", uniform(16, 75, low=-126, high=-112), True),
         Edge("16x75-very-far-below", normal(16, 75, mean={"float16": -3e4, "*": -2e5}, std=300), False),
+        Edge("12x4099-spikes", normal(12, 4099).then(spikes), True),
+        Edge("9x67-spikes", normal(9, 67).then(spikes), False),
         Edge("70x70-masked", normal(70, 70).then(causal(-np.inf)), False),
     ]
 

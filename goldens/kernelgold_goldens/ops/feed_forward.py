@@ -10,8 +10,10 @@ from torch import Tensor
 from kernelgold_goldens.authoring import CaseSpec, Values, case, normal, op, uniform
 from kernelgold_goldens.authoring.edges import sizes
 from kernelgold_goldens.authoring.values import View
+from kernelgold_goldens.ops.families import mixed
 from kernelgold_goldens.ops.gelu import MISTAKES, gelu
 
+Activation = Callable[[Tensor], Tensor]
 _KINDS = list(product(("silu", "gelu"), (False, True)))
 _BIASES = {"": (), "-bias": ("b_up", "b_down"), "-up-bias": ("b_up",), "-down-bias": ("b_down",)}
 
@@ -41,7 +43,9 @@ def _cases() -> Iterator[CaseSpec]:
     views: tuple[View, ...] = ("transposed", "strided", "padded", "offset")
     for view, (act, gated) in zip(views, _KINDS, strict=True):
         yield _case(normal(17, 40).viewed(view), 24, act, gated, kind=f"-{view}")
+    yield mixed(_case(normal(17, 40), 24, "silu", True))
     for act, gated in _KINDS:
+        yield _case(normal(17, 32, std=3e5), 24, act, gated, kind="-huge").only("bfloat16", "float32")
         yield _case(normal(64, 32, std=35), 64, act, gated, kind="-large")
         # Where approximations of the activation differ most, with weights that add their errors up.
         tail = {"b_up": uniform(256 * (1 + gated), low=-3, high=-2.2), "w_down": uniform(16, 256, high=0.25)}
@@ -49,26 +53,13 @@ def _cases() -> Iterator[CaseSpec]:
     yield _case(normal(32, 40, std=5e-3), 56, "gelu", False, "", "-tiny")
 
 
-def _composed(
-    activations: dict[str, Callable[[Tensor], Tensor]],
-    x: Tensor,
-    w_up: Tensor,
-    w_down: Tensor,
-    b_up: Tensor | None = None,
-    b_down: Tensor | None = None,
-    *,
-    act: str,
-    gated: bool,
-) -> Tensor:
-    up = F.linear(x, w_up, b_up)
-    gate, value = up.chunk(2, -1) if gated else (up, None)
-    active = activations[act](gate)
-    return F.linear(active if value is None else active * value, w_down, b_down)
+def _using(activations: dict[str, Activation], *, act: str, **given: Any) -> Any:
+    return feed_forward(**given, act=activations[act])
 
 
-_NATIVE: dict[str, Callable[[Tensor], Tensor]] = {"silu": F.silu, "gelu": F.gelu}
-_UNFUSED: dict[str, Callable[[Tensor], Tensor]] = {"silu": lambda gate: gate * torch.sigmoid(gate), "gelu": gelu}
-native = partial(_composed, _NATIVE)
+_NATIVE: dict[str, Activation] = {"silu": F.silu, "gelu": F.gelu}
+_UNFUSED: dict[str, Activation] = {"silu": lambda gate: gate * torch.sigmoid(gate), "gelu": gelu}
+native: Callable[..., Tensor] = partial(_using, _NATIVE)
 
 
 def _swapped(**given: Any) -> Tensor:
@@ -84,8 +75,8 @@ def _bias_times(name: str, factor: int, **given: Any) -> Tensor:
     cases=_cases(),
     native=native,
     lookalikes={
-        **{name: partial(_composed, _NATIVE | {"gelu": mistake}) for name, mistake in MISTAKES.items()},
-        "the other activation": partial(_composed, {"silu": F.gelu, "gelu": F.silu}),
+        **{name: partial(_using, _NATIVE | {"gelu": mistake}) for name, mistake in MISTAKES.items()},
+        "the other activation": partial(_using, {"silu": F.gelu, "gelu": F.silu}),
         "the gate and value halves swapped": _swapped,
         **{f"{name} left out": partial(_bias_times, name, 0) for name in ("b_up", "b_down")},
         **{f"{name} added twice": partial(_bias_times, name, 2) for name in ("b_up", "b_down")},
@@ -99,11 +90,14 @@ def feed_forward(
     b_up: Tensor | None = None,
     b_down: Tensor | None = None,
     *,
-    act: str,
+    act: str | Activation,
     gated: bool,
 ) -> Tensor:
     """h = x @ w_up.T + b_up; then act(h), or when gated act(first half of h) * second half; then @ w_down.T + b_down.
 
     act is "silu" or "gelu" (with erf). Either bias may be absent.
     """
-    return _composed(_UNFUSED, x, w_up, w_down, b_up, b_down, act=act, gated=gated)
+    up = F.linear(x, w_up, b_up)
+    gate, value = up.chunk(2, -1) if gated else (up, None)
+    active = (_UNFUSED[act] if isinstance(act, str) else act)(gate)
+    return F.linear(active if value is None else active * value, w_down, b_down)

@@ -11,6 +11,8 @@ from kernelgold_goldens.ops.families import SUBNORMAL
 def _cases() -> Iterator[CaseSpec]:
     shapes = [(1, 67, 3), (9, 1, 11), (7, 3, 5), (64, 64, 64), (33, 65, 17), (129, 257, 131), (256, 128, 256)]
     shapes += [(1, 1024, 96), (96, 1024, 1), (17, 1027, 19), (8, 16411, 8), (4099, 24, 16), (5, 32, 4099)]
+    # More rows of tiles than a grouped launch order takes at once, and a last group that is not full.
+    shapes += [(1157, 8, 261)]
     for width in (768, 1024, 4096, 5120):
         shapes += [(16, width, 24), (4, 16, width)]
     for m, k, n in shapes:
@@ -24,9 +26,18 @@ def _cases() -> Iterator[CaseSpec]:
         yield case(f"40x72x56-{view}", a=a.viewed(view), b=b.viewed(view))
     yield case("40x72x56-a-transposed", a=a.viewed("transposed"), b=b)
     yield case("40x72x56-b-transposed", a=a, b=b.viewed("transposed"))
+    # Whole tiles, single rows and columns, and batches have paths of their own.
+    for m, k, n in ((128, 64, 128), (1, 128, 40), (40, 128, 1)):
+        for view in ("transposed", "padded", "offset"):
+            yield case(f"{sizes(m, k, n)}-{view}", a=normal(m, k).viewed(view), b=normal(k, n).viewed(view))
+    for view in ("transposed", "permuted", "padded"):
+        yield case(f"3x17x40x9-batched-{view}", a=normal(3, 17, 40).viewed(view), b=normal(3, 40, 9).viewed(view))
     for kind, std in {"large": {"float16": 30, "*": 3e5}, "tiny": {"float16": 1e-2, "*": 1e-9}}.items():
         yield case(f"40x72x56-{kind}", a=normal(40, 72, std=std), b=normal(72, 56, std=std))
     yield case("40x72x56-subnormal", a=normal(40, 72, std=SUBNORMAL), b=normal(72, 56, std=1000)).only("float16")
+    yield case("40x72x56-highest", a=uniform(40, 72, low=28, high=30), b=uniform(72, 56, low=28, high=31)).only(
+        "float16"
+    )
     yield case("48x2048x48-positive", a=uniform(48, 2048), b=uniform(2048, 48))
     yield case("48x256x48-negative", a=uniform(48, 256, low=-3, high=0), b=normal(256, 48, mean=1))
 

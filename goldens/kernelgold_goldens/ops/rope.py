@@ -7,6 +7,7 @@ from torch import Tensor
 from kernelgold_goldens.authoring import CaseSpec, Values, case, normal, op
 from kernelgold_goldens.authoring.edges import LARGE, sizes
 from kernelgold_goldens.authoring.values import fixed
+from kernelgold_goldens.ops.families import mixed
 
 
 def _case(x: Values, interleaved: bool, kind: str = "", rotated: int | None = None) -> CaseSpec:
@@ -23,6 +24,7 @@ def _cases() -> Iterator[CaseSpec]:
         yield _case(normal(2, 3, 9, 64), interleaved, "-partial", rotated=16)
         yield _case(normal(2, 3, 9, 32).viewed("permuted"), interleaved, "-permuted")
         yield _case(normal(2, 3, 9, 32).viewed("padded"), interleaved, "-padded")
+        yield mixed(_case(normal(2, 3, 9, 32), interleaved))
         yield _case(normal(2, 3, 9, 32, std=LARGE), interleaved, "-large")
 
 

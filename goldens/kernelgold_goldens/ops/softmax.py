@@ -1,8 +1,16 @@
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
-from kernelgold_goldens.authoring import case, op
+from kernelgold_goldens.authoring import CaseSpec, case, normal, op
 from kernelgold_goldens.ops.families import logit_rows, with_and_without_gradients
+
+
+def _cases() -> Iterator[CaseSpec]:
+    yield from with_and_without_gradients(logit_rows(), lambda edge: case(edge.label, x=edge.x))
+    # In a wide row, the sum of dout * out all but cancels unless dout has a mean.
+    yield case("2x16411-dout-mean-grad", x=normal(2, 16411, std=0.5), dout=normal(2, 16411, mean=2))
 
 
 def native(x: Tensor) -> Tensor:
@@ -14,7 +22,7 @@ def padding_counted(x: Tensor) -> Tensor:
 
 
 @op(
-    cases=with_and_without_gradients(logit_rows(), lambda edge: case(edge.label, x=edge.x)),
+    cases=_cases(),
     gradients="x",
     native=native,
     formulas=[native],
@@ -26,6 +34,6 @@ def padding_counted(x: Tensor) -> Tensor:
     quick=["33x65", "16x75-far-below", "4x1024"],
 )
 def softmax(x: Tensor) -> Tensor:
-    """Over the last axis. Inputs may hold -Inf, but every row has a finite value."""
+    """Over the last axis. A row may end in -Inf values, as under a causal mask."""
     weights = (x - x.amax(-1, keepdim=True)).exp()
     return weights / weights.sum(-1, keepdim=True)
