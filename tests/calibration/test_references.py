@@ -5,6 +5,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from benchmarks.sharpness.zoo.matmuls import three_tf32
+from benchmarks.sharpness.zoo.tensor_cores import V100
 from kernelgold_goldens.authoring import case, integers, normal, op, uniform
 from kernelgold_goldens.calibration.problem import Problem
 from kernelgold_goldens.errors import DefinitionError
@@ -150,6 +152,18 @@ def test_a_mean_over_a_power_of_two_is_rounded_too():
 def test_the_errors_of_a_running_sum_may_drift_together():
     golden = golden_of(lambda x, w: x.cumsum(-1), "float32", case("long", x=normal(4, 768, mean=3), w=W))
     assert judge_case(golden, {"out": golden.inputs["x"].cumsum(-1)}).passed
+
+
+def test_a_float32_product_may_be_made_of_three_tf32_ones():
+    golden = golden_of(torch.matmul, "float32", case("outer", x=normal(64, 1), w=normal(1, 64)))
+    assert judge_case(golden, run(three_tf32, golden, torch.float32)).passed
+
+
+def test_a_tensor_core_may_cut_a_long_sum_of_one_sign():
+    golden = golden_of(torch.matmul, "float16", case("long", x=uniform(16, 8192), w=uniform(8192, 16)))
+    outputs = run(V100, golden, torch.float16)
+    assert (outputs["out"] - golden.outputs["out"]).mean() < -0.2
+    assert judge_case(golden, outputs).passed
 
 
 def test_a_sigmoid_may_go_through_tanh():

@@ -8,7 +8,7 @@ from benchmarks.sharpness import causes, tables, trials
 from benchmarks.sharpness.__main__ import main
 from benchmarks.sharpness.peers.known import KNOWN
 from benchmarks.sharpness.subjects import fault, for_op, sound
-from benchmarks.sharpness.zoo import ZOO
+from benchmarks.sharpness.zoo import ZOO, softmaxes, tensor_cores
 from kernelgold_goldens.ops import OPS
 
 # A small case for each op, and faults that show on it.
@@ -29,9 +29,10 @@ CASES = {
     "pre_rms_norm/float16/33x65-hidden": ["divides_by_n_minus_1", "last_element_unwritten", "overwrites_gamma"],
     "quantize_fp8/float16/64x128-saturating": ["overflows_to_nan", "saturates_at_240"],
     "rope/bfloat16/2x3x9x64-partial-interleaved": ["never_interleaved", "rest_unwritten"],
-    "scaled_matmul_fp8/float32/33x80x48-per-row": ["first_scale_for_all_rows", "b_read_row_major"],
+    "scaled_matmul_fp8/float32/33x80x48-per-row": ["first_scale_for_all_rows", "h100_undeclared"],
     "silu_and_mul/bfloat16/33x65-grad": ["halves_swapped", "backward_drops_term"],
     "softmax/float32/16x75-far-below": ["max_starts_at_zero", "padding_counted"],
+    "softmax/float16/2x16411-dout-mean-grad": ["gradient_underflows"],
     "sum/float32/33x65": ["last_term_dropped", "loads_float16"],
     "topk/float16/32x200-ties-k16": ["by_magnitude", "indices_from_1"],
 }
@@ -81,6 +82,19 @@ def test_the_report_lists_a_false_alarm():
 def test_a_miss_sets_the_exit_status(kernel, status):
     result = CliRunner().invoke(main, ["--seeds", "1", "--select", SOFTMAX, "--kernels", f"softmax/{kernel}"])
     assert result.exit_code == status, result.output
+
+
+def test_an_unfused_float16_softmax_gives_a_constant_a_gradient():
+    x = torch.zeros(8192, dtype=torch.float16, requires_grad=True)
+    out = softmaxes.unfused_softmax(x)
+    out.sum().backward()
+    assert torch.equal(x.grad, out)
+
+
+@pytest.mark.parametrize(("core", "kept"), [(tensor_cores.V100, 0), (tensor_cores.A100, 2**-23)])
+def test_a_tensor_core_cuts_products_that_lie_below_its_last_bit(core, kept):
+    a, b = torch.full((1, 3), 2.0**-12), torch.full((3, 1), 2.0**-12)
+    assert [core(sign * a, b, sign).item() for sign in (1, -1)] == [1 + kept, -1 - kept]
 
 
 @pytest.mark.parametrize("known", KNOWN, ids=lambda known: f"{known.peer} {known.what}")

@@ -149,7 +149,7 @@ KNOWN = [
     ),
     KnownFault(
         "jax",
-        tuple(f"softmax/float16/*x{width}-grad" for width in (4096, 5120, 16411)),
+        tuple(f"softmax/float16/*x{width}-*grad" for width in (4096, 5120, 16411)),
         ("grad_x",),
         "lets 1 / sum^2 underflow float16 in the gradient of a wide softmax",
         _jax_softmax_gradient,

@@ -12,6 +12,7 @@ from benchmarks.sharpness.subjects import HALF, fault, for_op, sound
 from benchmarks.sharpness.zoo import arithmetic, damage
 from benchmarks.sharpness.zoo.arithmetic import LOG2_E, chop, fused, tf32, through
 from benchmarks.sharpness.zoo.damage import at, misreading, only_when, overriding, spoiled, spoiled_gradient
+from benchmarks.sharpness.zoo.tensor_cores import on_tensor_cores
 
 FLOAT32 = ("float32",)
 
@@ -162,6 +163,7 @@ SUBJECTS = [
         sound("sequential", partial(feed_forward, multiply=partial(arithmetic.tiled_matmul, tile=1))),
         sound("split_k_exp2", partial(feed_forward, multiply=arithmetic.split_k_matmul, silu=exp2_silu, gelu=erf_gelu)),
         sound("declared_tf32", _tf32_feed_forward, dtypes=FLOAT32, allow=("tf32",)),
+        *on_tensor_cores(feed_forward),
         fault("silent_tf32", _tf32_feed_forward, causes.NARROWER, dtypes=FLOAT32),
         fault("halves_swapped", partial(feed_forward, split=swapped_halves), lookalike("halves swapped")),
         fault("sigmoid_overflows", partial(feed_forward, silu=overflowing_silu), causes.NONFINITE),
@@ -179,5 +181,11 @@ SUBJECTS = [
             lookalike("b_down left out"),
         ),
         fault("ignores_strides_of_w_down", misreading(feed_forward, damage.as_if_contiguous, "w_down")),
+        fault("ignores_stride_of_b_up", misreading(feed_forward, damage.as_if_contiguous, "b_up")),
+        fault(
+            "activations_in_float16",
+            partial(feed_forward, silu=lambda gate: arithmetic.through_float16(F.silu(gate))),
+            dtypes=("bfloat16", "float32"),
+        ),
     ),
 ]

@@ -90,10 +90,14 @@ sequential_sum = partial(tiled_sum, tile=1)
 sequential_mean = partial(tiled_mean, tile=1)
 
 
-def tiled_matmul(a, b, tile, accumulate=torch.float32):
+def multiply_add(a, b, start=0):
+    return start + a @ b
+
+
+def tiled_matmul(a, b, tile, accumulate=torch.float32, multiply=torch.matmul):
     total = torch.zeros((), dtype=accumulate)
     for left, right in zip(a.float().split(tile, -1), b.float().split(tile, -2), strict=True):
-        total = total + (left @ right).to(accumulate)
+        total = total + multiply(left, right).to(accumulate)
     return total
 
 

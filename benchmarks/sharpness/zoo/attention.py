@@ -9,50 +9,55 @@ from benchmarks.sharpness import causes
 from benchmarks.sharpness.causes import lookalike
 from benchmarks.sharpness.subjects import HALF, fault, for_op, sound
 from benchmarks.sharpness.zoo import arithmetic, damage
-from benchmarks.sharpness.zoo.arithmetic import padded, row_sum, through
+from benchmarks.sharpness.zoo.arithmetic import multiply_add, padded, row_sum, through
 from benchmarks.sharpness.zoo.damage import at, misreading, only_when, overriding, spoiled, spoiled_gradient
 from benchmarks.sharpness.zoo.softmaxes import exp2, row_max
+from benchmarks.sharpness.zoo.tensor_cores import on_tensor_cores
 
 
-def scores_of(q, k, causal, ahead=0, depth_multiple=1):
-    scores = q @ k.mT * padded(q.shape[-1], depth_multiple) ** -0.5
+def scores_of(q, k, causal, ahead=0, depth_multiple=1, multiply=torch.matmul, penalty=torch.inf):
+    scores = multiply(q, k.mT) * padded(q.shape[-1], depth_multiple) ** -0.5
     future = torch.ones(scores.shape[-2:], dtype=torch.bool, device=q.device).triu(1 + ahead)
-    return scores.masked_fill(future, -torch.inf) if causal else scores
+    return torch.where(future, scores - penalty, scores) if causal else scores
 
 
 def unfused(q, k, v, *, causal):
     return torch.softmax(scores_of(q, k, causal), -1) @ v
 
 
-def flash(q, k, v, *, causal, scores=scores_of, exp=torch.exp, rescale=torch.mul):
+def flash(q, k, v, *, causal, scores=scores_of, exp=torch.exp, rescale=torch.mul, multiply=multiply_add):
     """Keys in blocks of 32, with weights rounded to the case's dtype for the second product."""
-    every = scores(q.float(), k.float(), causal)
+    every = scores(q.float(), k.float(), causal, multiply=multiply)
     peak, total, out = every[..., :1], 0, q.new_zeros((), dtype=torch.float32)
     for block, values in zip(every.split(32, -1), v.float().split(32, -2), strict=True):
         previous, peak = peak, torch.maximum(peak, row_max(block))
         fade, weights = exp(previous - peak), exp(block - peak)
         total = total * fade + row_sum(weights)
-        out = rescale(out, fade) + through(weights, q.dtype) @ values
+        out = multiply(through(weights, q.dtype), values, rescale(out, fade))
     return (out / total).to(q.dtype)
 
 
-def flash_backward(dout, q, k, v, out, causal, delta=lambda dout, out: row_sum(dout * out)):
+def flash_backward(dout, q, k, v, out, causal, delta=lambda dout, out: row_sum(dout * out), multiply=torch.matmul):
     """FlashAttention-2's: weights come from the log-sum-exp again, and delta from the stored output."""
     dtype = q.dtype
     dout, q, k, v, out = (each.float() for each in (dout, q, k, v, out))
-    scores = scores_of(q, k, causal)
+    scores = scores_of(q, k, causal, multiply=multiply)
     weights = (scores - scores.logsumexp(-1, keepdim=True)).exp()
-    dscores = through(weights * (dout @ v.mT - delta(dout, out)), dtype)
+    dscores = through(weights * (multiply(dout, v.mT) - delta(dout, out)), dtype)
     scale = q.shape[-1] ** -0.5
-    gradients = (dscores @ k * scale, dscores.mT @ q * scale, through(weights, dtype).mT @ dout)
+    gradients = (
+        multiply(dscores, k) * scale,
+        multiply(dscores.mT, q) * scale,
+        multiply(through(weights, dtype).mT, dout),
+    )
     return tuple(each.to(dtype) for each in gradients)
 
 
-def split_keys(q, k, v, *, causal):
+def split_keys(q, k, v, *, causal, size=64, share=lambda sums: sums.softmax(0)):
     """As flash decoding: each part of the keys gives an output, and those are merged by their log-sum-exps."""
-    parts = scores_of(q, k, causal).clamp(min=-1e30).split(64, -1)
-    outputs = torch.stack([part.softmax(-1) @ values for part, values in zip(parts, v.split(64, -2), strict=True)])
-    shares = torch.stack([part.logsumexp(-1, keepdim=True) for part in parts]).softmax(0)
+    parts = scores_of(q, k, causal).clamp(min=-1e30).split(size, -1)
+    outputs = torch.stack([part.softmax(-1) @ values for part, values in zip(parts, v.split(size, -2), strict=True)])
+    shares = share(torch.stack([part.logsumexp(-1, keepdim=True) for part in parts]))
     return (outputs * shares).sum(0)
 
 
@@ -70,6 +75,26 @@ def padded_keys_counted(q, k, v, *, causal):
     return flash(q, k, v, causal=causal)
 
 
+def backward_over(count):
+    """A backward pass that leaves out the keys past `count(q)`."""
+
+    def backward(dout, q, k, **given):
+        grad_q, *others = flash_backward(dout, q, k, **given)
+        for each in others:
+            each[..., count(q) :, :] = 0
+        return grad_q, *others
+
+    return backward
+
+
+def _merged_without_maximum(sums):
+    return sums.exp() / sums.exp().sum(0) if len(sums) > 1 else sums.softmax(0)
+
+
+def _float16_product(a, b, start=0):
+    return start + arithmetic.through_float16(a @ b)
+
+
 SUBJECTS = for_op(
     "attention",
     sound("native", lambda q, k, v, causal: F.scaled_dot_product_attention(q, k, v, is_causal=causal)),
@@ -77,6 +102,17 @@ SUBJECTS = for_op(
     sound("online", flash),
     sound("flash", partial(flash, exp=exp2), backward=flash_backward),
     sound("split_keys", arithmetic.fused(split_keys)),
+    *on_tensor_cores(partial(flash, exp=exp2), flash_backward),
+    fault("mask_adds_minus_10000", partial(flash, scores=partial(scores_of, penalty=1e4))),
+    fault(
+        "parts_merged_without_maximum",
+        arithmetic.fused(partial(split_keys, size=256, share=_merged_without_maximum)),
+        causes.NONFINITE,
+    ),
+    fault("products_in_float16", partial(flash, multiply=_float16_product), dtypes=("bfloat16", "float32")),
+    fault("checks_layout_of_q_only", damage.checking_layout_of(flash, "q", "k", "v")),
+    fault("backward_takes_256_keys", flash, backward=backward_over(lambda q: 256)),
+    fault("backward_takes_as_many_keys_as_queries", flash, backward=backward_over(lambda q: q.shape[-2])),
     fault(
         "scale_from_padded_depth",
         partial(flash, scores=partial(scores_of, depth_multiple=32)),

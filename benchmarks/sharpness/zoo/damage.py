@@ -63,6 +63,12 @@ def as_if_contiguous(x):
     return x.as_strided(x.shape, torch.empty(x.shape, device="meta").stride())
 
 
+def checking_layout_of(kernel, checked, *others):
+    """Where one input is contiguous, it takes the others to be so too."""
+    hasty = misreading(kernel, as_if_contiguous, *others)
+    return only_when(lambda **given: given[checked].is_contiguous(), hasty, kernel)
+
+
 def without_offset(x):
     return x.as_strided(x.shape, x.stride(), 0)
 

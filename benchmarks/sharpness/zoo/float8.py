@@ -10,6 +10,7 @@ from benchmarks.sharpness.subjects import HALF, fault, for_op, sound
 from benchmarks.sharpness.zoo import arithmetic, damage
 from benchmarks.sharpness.zoo.arithmetic import chop, nearest, tiled_matmul
 from benchmarks.sharpness.zoo.damage import at, misreading, spoiled
+from benchmarks.sharpness.zoo.tensor_cores import H100_FLOAT8
 
 E4M3 = torch.float8_e4m3fn
 
@@ -39,6 +40,9 @@ def _multiplying(**options):
     return partial(scaled_matmul, multiply=partial(tiled_matmul, **options))
 
 
+_h100 = _multiplying(tile=128, multiply=H100_FLOAT8)
+_DECLARED = ("float8_sums",)
+
 SUBJECTS = [
     *for_op(
         "quantize_fp8",
@@ -62,6 +66,10 @@ SUBJECTS = [
         sound("dequantized_first", dequantized_first),
         sound("sequential", _multiplying(tile=1)),
         sound("split_k", partial(scaled_matmul, multiply=arithmetic.split_k_matmul)),
+        sound("h100", _h100, allow=_DECLARED),
+        fault("h100_undeclared", _h100),
+        fault("h100_never_promoted", partial(scaled_matmul, multiply=H100_FLOAT8), allow=_DECLARED),
+        fault("bfloat16_declared_as_float8_sums", _multiplying(tile=32, accumulate=torch.bfloat16), allow=_DECLARED),
         fault(
             "no_scale_b",
             misreading(scaled_matmul, torch.ones_like, "scale_b"),

@@ -11,6 +11,7 @@ from benchmarks.sharpness.subjects import HALF, fault, for_op, sound
 from benchmarks.sharpness.zoo import arithmetic, damage
 from benchmarks.sharpness.zoo.arithmetic import chop, fused, split_k_matmul, tf32, tiled_matmul
 from benchmarks.sharpness.zoo.damage import at, misreading, only_when, overriding, spoiled
+from benchmarks.sharpness.zoo.tensor_cores import on_tensor_cores
 
 FLOAT32 = ("float32",)
 tiled = partial(tiled_matmul, tile=16)
@@ -27,6 +28,11 @@ def three_tf32(a, b):
     return tf32(a - high_a) @ high_b + high_a @ tf32(b - high_b) + high_a @ high_b
 
 
+def last_group_unwritten(out):
+    """Tiles of 128 are launched in groups of 8 rows, and the last group is taken to be full."""
+    return out[..., max(out.shape[-2] // 1024, 1) * 1024 :, 128:]
+
+
 def conv2d(x, weight, bias=None, *, stride, padding, dilation, groups, multiply=torch.matmul, pad="constant"):
     """As a matmul over unfolded patches."""
     x = F.pad(x, [padding] * 4, mode=pad)
@@ -41,6 +47,7 @@ _tf32_matmul = misreading(matmul, tf32, "a", "b")
 _tf32_conv2d = misreading(_conv2d, tf32, "x", "weight")
 _flushing_matmul = misreading(matmul, arithmetic.flushed, "a", "b")
 _last_term_dropped = misreading(matmul, at(lambda a: a[..., -1], damage.unwritten), "a")
+_hasty_matmul = misreading(matmul, damage.as_if_contiguous, "a", "b")
 _no_bias = overriding(_conv2d, bias=None)
 
 SUBJECTS = [
@@ -53,6 +60,7 @@ SUBJECTS = [
         sound("three_tf32", three_tf32, dtypes=FLOAT32),
         sound("declared_tf32", _tf32_matmul, dtypes=FLOAT32, allow=("tf32",)),
         sound("declared_flush", _flushing_matmul, allow=("flush_subnormals",)),
+        *on_tensor_cores(fused(lambda a, b, multiply: multiply(a, b))),
         fault("silent_tf32", _tf32_matmul, causes.NARROWER, dtypes=FLOAT32),
         fault(
             "through_bfloat16",
@@ -76,6 +84,11 @@ SUBJECTS = [
         fault("chops", fused(tiled, chop), causes.TRUNCATION, dtypes=HALF),
         fault("flushes_subnormals", _flushing_matmul, causes.FLUSHED, causes.ZEROS, dtypes=("float16",)),
         fault("ignores_strides_of_b", misreading(matmul, damage.as_if_contiguous, "b")),
+        fault("whole_tiles_ignore_strides", only_when(lambda a, b: a.shape[-2] % 64 == 0, _hasty_matmul, matmul)),
+        fault("one_row_ignores_strides", only_when(lambda a, b: a.shape[-2] == 1, _hasty_matmul, matmul)),
+        fault("batches_ignore_strides", only_when(lambda a, b: a.ndim == 3, _hasty_matmul, matmul)),
+        fault("last_group_unwritten", spoiled(matmul, at(last_group_unwritten, damage.unwritten)), causes.ZEROS),
+        fault("saturates_early", spoiled(matmul, lambda out: out.clamp(-32768, 32768))),
         fault("ignores_offset", misreading(matmul, damage.without_offset, "a")),
         fault("first_b_for_whole_batch", misreading(matmul, lambda b: b[0] if b.ndim == 3 else b, "b")),
         fault("last_term_dropped_at_4096", only_when(lambda a, b: a.shape[-1] == 4096, _last_term_dropped, matmul)),
@@ -92,6 +105,7 @@ SUBJECTS = [
         sound("sequential", fused(partial(conv2d, multiply=partial(tiled_matmul, tile=1)))),
         sound("split_k", fused(partial(conv2d, multiply=split_k_matmul))),
         sound("declared_tf32", _tf32_conv2d, dtypes=FLOAT32, allow=("tf32",)),
+        *on_tensor_cores(_conv2d),
         fault("silent_tf32", _tf32_conv2d, causes.NARROWER, dtypes=FLOAT32),
         fault("narrow_accumulator", partial(conv2d, multiply=narrow_accumulator), dtypes=HALF),
         fault("filter_flipped", misreading(_conv2d, lambda weight: weight.flip(2, 3), "weight"), lookalike("flipped")),

@@ -122,6 +122,7 @@ SUBJECTS = for_op(
     fault("residual_not_updated", residual_not_updated, lookalike("hidden not added")),
     fault("ignores_strides", misreading(rms_norm, damage.as_if_contiguous, "residual", "hidden")),
     fault("ignores_stride_of_gamma", misreading(rms_norm, damage.as_if_contiguous, "gamma"), causes.NONFINITE),
+    fault("checks_layout_of_residual_only", damage.checking_layout_of(rms_norm, "residual", "hidden")),
     fault("rank_3_as_one_row", _mean(mean_per_sample)),
     fault("short_sum_at_5120", only_when(lambda gamma, **_: len(gamma) == 5120, _short_sum, rms_norm)),
     fault(

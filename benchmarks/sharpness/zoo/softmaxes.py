@@ -96,6 +96,8 @@ def _common(kernel, logits):
         sound("online", partial(kernel, scan=online)),
         fault("no_max_subtraction", scanning(peak=lambda x: 0), causes.NONFINITE),
         fault("max_starts_at_zero", scanning(peak=lambda x: row_max(x).clamp(min=0)), causes.NONFINITE),
+        fault("max_of_first_1024", scanning(peak=lambda x: row_max(x[..., :1024])), causes.NONFINITE),
+        fault("max_skips_tail", scanning(peak=lambda x: row_max(x[..., : max(x.shape[-1] // 8 * 8, 1)]))),
         fault("narrow_accumulator", scanning(total=lambda weights, dtype: tiled_sum(weights, 8, dtype)), dtypes=HALF),
         fault("sum_stops_at_8192", scanning(total=lambda weights, _: row_sum(weights[..., :8192]))),
         fault("ignores_strides", misreading(kernel, damage.as_if_contiguous, logits)),
@@ -112,7 +114,10 @@ SUBJECTS = [
         *_common(softmax, "x"),
         sound("native", lambda x: torch.softmax(x, -1)),
         sound("reciprocal", partial(softmax, divide=lambda weights, total: weights * total.reciprocal())),
-        sound("unfused", unfused_softmax),
+        sound("unfused", unfused_softmax, backward=softmax_backward),
+        sound("unfused_autograd", unfused_softmax, dtypes=("bfloat16", "float32")),
+        # Autograd divides by the sum twice, and in a wide row that leaves nothing that float16 can hold.
+        fault("gradient_underflows", unfused_softmax, dtypes=("float16",)),
         sound("backward_from_output", softmax, backward=fused(softmax_backward)),
         fault("padding_counted", partial(softmax, scan=padding_counted), lookalike("zero padding")),
         fault(
@@ -129,6 +134,11 @@ SUBJECTS = [
         ),
         fault("one_row_stale", spoiled(softmax, at(damage.middle_row, damage.stale)), causes.ONE_ROW),
         fault("through_float16", spoiled(softmax, arithmetic.through_float16), causes.NARROWER, dtypes=("float32",)),
+        fault(
+            "ignores_strides_of_dout",
+            softmax,
+            backward=lambda dout, **saved: softmax_backward(damage.as_if_contiguous(dout), **saved),
+        ),
         fault("backward_drops_sum", softmax, backward=lambda dout, x, out: out * dout),
     ),
     *for_op(
