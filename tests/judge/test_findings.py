@@ -236,5 +236,13 @@ def test_any_bits_get_a_finding_without_a_warning(data, dtype, policy):
     )
     with np.errstate(all="raise"):
         report = compare(expected, actual, policy, noise=Noise(np.full(shape, 1e-3), LIMITS))
-    assert report.passed or all(each.message for each in report.findings)
+    assert report.passed or all(each.message and "raised" not in each.message for each in report.findings)
     assert report.passed or report.findings[-1].code in ("extent", "no_pattern")
+
+
+def test_a_finder_that_raises_does_not_lose_the_verdict(monkeypatch, caplog):
+    monkeypatch.setattr("kernelgold_goldens.judge.findings.CAUSES", [lambda evidence: 1 / 0])
+    report = compare(np.ones(4), np.zeros(4))
+    assert (report.passed, report.metrics["diff1"]) == (False, 1)
+    assert "ZeroDivisionError" in report.findings[0].message
+    assert "ZeroDivisionError" in caplog.text

@@ -1,5 +1,6 @@
 """Why an output failed. A new finding is a module here and a line in `CAUSES`."""
 
+import logging
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -49,10 +50,18 @@ CAUSES: tuple[Callable[[Evidence], Finding | None], ...] = (
 )
 
 
-@np.errstate(all="ignore")
 def explain(scan: Scan, tally: Tally, rule: Rule, lookalikes: Sequence[Lookalike]) -> tuple[Finding, ...]:
     """The likeliest cause, and then how much is wrong."""
-    evidence = Evidence(scan, tally, rule, lookalikes)
+    try:
+        return _findings(Evidence(scan, tally, rule, lookalikes))
+    except Exception as error:
+        # The verdict is already known, and must not be lost for want of its wording.
+        logging.getLogger(__name__).exception("a failure could not be explained")
+        return (Finding(code="no_pattern", message=f"it fails, but looking for the cause raised {error!r}"),)
+
+
+@np.errstate(all="ignore")
+def _findings(evidence: Evidence) -> tuple[Finding, ...]:
     for find in CAUSES:
         if cause := find(evidence):
             return cause, extent.summarise(evidence)

@@ -6,6 +6,6 @@ class Place(NamedTuple):
 
     code: str
     phrase: str
-    """Completes "the errors are only in ...", as "the last 3 of 67 columns (from 64)"."""
+    """Completes "wrong only in ...", as "the last 3 of 67 columns (from 64)"."""
     size: int
     """How many elements it has."""
