@@ -51,21 +51,19 @@ class Recipe:
 
     @cached_property
     def recipe(self) -> str:
-        spec = self.spec
+        spec, inputs = self.spec, self._inputs()
         parts = [
             _code_digest(self.op, self.file),
             [self.id, self.seed, spec.params, spec.backward, spec.check, spec.repeats, spec.policies, spec.upstream],
             {name: each.view for name, each in spec.inputs.items()},
-            tensors.digest(self._inputs()),
+            tensors.digest(inputs),
         ]
         if self.file:
             # A user's reference may lean on other files, weights or settings, and only its results show them all.
+            # They are not kept for the golden: a suite's recipes all come first, and would fill the memory.
             with self._blamed():
-                parts.append(
-                    tensors.digest(
-                        {name: _coarse(each) for name, each in exact_outputs(self.op, self._problem()).items()}
-                    )
-                )
+                exact = exact_outputs(self.op, self._problem(inputs))
+            parts.append(tensors.digest({name: _coarse(each) for name, each in exact.items()}))
         return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()
 
     @property
@@ -74,7 +72,7 @@ class Recipe:
 
     def golden(self) -> Golden:
         with self._blamed(), _one_thread():
-            problem = self._problem()
+            problem = self._problem(self._inputs())
             golden = build_golden(self.op, problem)
             check_passable(golden, problem.plainly(self.op.reference, torch.float32))
         return replace(golden, recipe=self.recipe)
@@ -101,8 +99,8 @@ class Recipe:
     def _inputs(self) -> dict[str, Array]:
         return {name: self._draw(name, values) for name, values in self.spec.inputs.items()}
 
-    def _problem(self) -> Problem:
-        return pose(self.op, self.spec, self.id, self._inputs(), self._draw)
+    def _problem(self, inputs: dict[str, Array]) -> Problem:
+        return pose(self.op, self.spec, self.id, inputs, self._draw)
 
     def _draw(self, name: str, values: Values) -> Array:
         entropy = int.from_bytes(hashlib.sha256(f"{self.id} {name} {self.seed}".encode()).digest(), "big")
