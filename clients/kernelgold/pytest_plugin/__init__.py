@@ -26,7 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--kernelgold-select", metavar="GLOB", action="append", help="Only these cases of a suite. Repeatable.")
     add("--kernelgold-device", metavar="DEVICE", default="cpu", help="cpu, cuda:0, npu:0, mlu:0, ...")
     add("--kernelgold-mode", choices=("eager", "compile"), default="eager", help="Default: eager.")
-    add("--kernelgold-allow", metavar="WHAT", action="append", help="tf32 or flush_subnormals. Repeatable.")
+    add("--kernelgold-allow", metavar="WHAT", action="append", help="As kernelgold run --allow. Repeatable.")
     add("--kernelgold-min-speedup", metavar="X", type=float, help="Fail a kernel not X times as fast as unfused.")
 
 
