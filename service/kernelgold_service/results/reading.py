@@ -5,6 +5,7 @@ from sqlalchemy.orm import Session
 
 from kernelgold_goldens.wire.runs import PastResult, Result, ResultDetail
 from kernelgold_service.errors import NotFoundError
+from kernelgold_service.results.recording import NewResult
 from kernelgold_service.storage.tables import BlobRow, CaseRow, EvidenceRow, GoldenRow, ResultRow, RunRow
 from kernelgold_service.web.dependencies import API
 
@@ -23,7 +24,7 @@ _DETAILS = (
 )
 
 
-def result_info(result: ResultRow, case: str, golden: str) -> Result:
+def result_info(result: ResultRow | NewResult, case: str, golden: str) -> Result:
     return Result(
         id=result.id,
         case=case,

@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from datetime import datetime
 
 from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from kernelgold_goldens.judge.report import Finding
-from kernelgold_goldens.verdicts.records import CaseReport, Observations
+from kernelgold_goldens.verdicts.records import CaseReport, Observations, Timing
 from kernelgold_goldens.wire.runs import Status
 from kernelgold_service.results.standing import Standing
 from kernelgold_service.storage.blobs import Body
@@ -16,6 +16,8 @@ from kernelgold_service.storage.columns import now
 from kernelgold_service.storage.database import insert_new
 from kernelgold_service.storage.tables import CaseRow, EvidenceRow, PendingRow, ResultRow, RunRow
 from kernelgold_service.waivers.matching import WAIVABLE, Failure, covering, live_waivers
+
+_INSERT = insert(ResultRow).returning(ResultRow.case_id, ResultRow.id)
 
 
 @dataclass(frozen=True)
@@ -34,75 +36,95 @@ class Outcome:
         return (Finding(code=self.status, message=lines[0][:500]),) if lines else ()
 
 
-def record(session: Session, run: RunRow, outcomes: Mapping[int, Outcome]) -> dict[int, int]:
-    """Record those that are still pending in a locked run. Takes outcomes, and gives result ids, by case."""
+@dataclass
+class NewResult:
+    """The columns of a `ResultRow`. Mapped objects would cost a batch of small cases more than their SQL does."""
+
+    run_id: int
+    case_id: int
+    golden_id: int
+    series_id: int
+    on_main: bool
+    created_at: datetime
+    status: Status
+    previous_id: int | None
+    previous_status: Status | None
+    margin: float | None
+    findings: tuple[Finding, ...]
+    finding: str | None
+    timing: Timing | None
+    kernel_time: float | None
+    policy: str | None
+    judge_version: int | None
+    outputs: str | None
+    waiver_id: int | None = None
+    id: int = field(init=False)
+    """Set once it is inserted."""
+
+
+def record(session: Session, run: RunRow, outcomes: Mapping[int, Outcome]) -> list[NewResult]:
+    """Record those outcomes, given by case, that are still pending in a locked run."""
     connection = session.connection()
     taken = delete(PendingRow).where(PendingRow.run_id == run.id, PendingRow.case_id.in_(outcomes))
-    goldens = connection.execute(taken.returning(PendingRow.case_id, PendingRow.golden_id)).all()
+    goldens = dict(connection.execute(taken.returning(PendingRow.case_id, PendingRow.golden_id)).all())
     if not goldens:
-        return {}
+        return []
     run.active_at = now()
-    standing = Standing(session, run, [case_id for case_id, _ in goldens])
-    rows = [
-        _columns(run, outcomes[case_id]) | standing.previous(case_id) | {"case_id": case_id, "golden_id": golden_id}
-        for case_id, golden_id in goldens
-    ]
-    _waive(session, run, standing, [row for row in rows if row["status"] in WAIVABLE])
-    ids = dict(connection.execute(insert(ResultRow).returning(ResultRow.case_id, ResultRow.id), rows).all())
+    standing = Standing(session, run, list(goldens))
+    results = [_result(run, standing, case_id, golden_id, outcomes[case_id]) for case_id, golden_id in goldens.items()]
+    _waive(session, run, standing, [result for result in results if result.status in WAIVABLE])
+    ids = dict(connection.execute(_INSERT, [vars(result) for result in results]).all())
 
-    evidence = [
-        {
-            "result_id": ids[case_id],
-            "report": each.report,
-            "observations": each.observations,
-            "log": _storable(each.log),
-        }
-        for case_id, each in outcomes.items()
-        if case_id in ids and each.status != "missing"
-    ]
-    insert_new(session, EvidenceRow, evidence)
-    standing.advance([(case_id, result_id, outcomes[case_id].status) for case_id, result_id in ids.items()])
-
-    counts = dict(run.counts)
-    for case_id in ids:
+    counts, evidence = dict(run.counts), []
+    for result in results:
+        result.id, outcome = ids[result.case_id], outcomes[result.case_id]
         counts["missing"] -= 1
-        counts[outcomes[case_id].status] += 1
+        counts[result.status] += 1
+        if result.status != "missing":
+            seen, log = outcome.observations, _storable(outcome.log)
+            evidence.append({"result_id": result.id, "report": outcome.report, "observations": seen, "log": log})
+    insert_new(session, EvidenceRow, evidence)
+    standing.advance((result.case_id, result.id, result.status) for result in results)
     run.counts = counts
-    run.waived += sum(row["waiver_id"] is not None for row in rows)
-    return ids
+    run.waived += sum(result.waiver_id is not None for result in results)
+    return results
 
 
-def _columns(run: RunRow, outcome: Outcome) -> dict[str, Any]:
+def _result(run: RunRow, standing: Standing, case_id: int, golden_id: int, outcome: Outcome) -> NewResult:
     report, timing, findings = outcome.report, outcome.observations.timing, outcome.findings
-    worst = report and max(report.outputs.values(), key=lambda output: output.margin, default=None)
-    return {
-        "run_id": run.id,
-        "series_id": run.series_id,
-        "on_main": run.on_main,
-        "created_at": run.active_at,
-        "status": outcome.status,
-        "margin": report and report.margin,
-        "findings": findings,
-        "finding": findings[0].code if findings else None,
-        "timing": timing,
-        "kernel_time": timing and timing.kernel.median,
-        "policy": worst and worst.policy,
-        "judge_version": report and report.judge_version,
-        "outputs": outcome.body and outcome.body.digest,
-        "waiver_id": None,
-    }
+    worst = max(report.outputs.values(), key=lambda output: output.margin, default=None) if report else None
+    previous_id, previous_status = standing.previous(case_id)
+    return NewResult(
+        run_id=run.id,
+        case_id=case_id,
+        golden_id=golden_id,
+        series_id=run.series_id,
+        on_main=run.on_main,
+        created_at=run.active_at,
+        status=outcome.status,
+        previous_id=previous_id,
+        previous_status=previous_status,
+        margin=report.margin if report else None,
+        findings=findings,
+        finding=findings[0].code if findings else None,
+        timing=timing,
+        kernel_time=timing.kernel.median if timing else None,
+        policy=worst.policy if worst else None,
+        judge_version=report.judge_version if report else None,
+        outputs=outcome.body.digest if outcome.body else None,
+    )
 
 
-def _waive(session: Session, run: RunRow, standing: Standing, rows: list[dict[str, Any]]) -> None:
-    if not rows or not (waivers := live_waivers(session)):
+def _waive(session: Session, run: RunRow, standing: Standing, results: list[NewResult]) -> None:
+    if not results or not (waivers := live_waivers(session)):
         return
-    cases = select(CaseRow.id, CaseRow.name).where(CaseRow.id.in_([row["case_id"] for row in rows]))
+    cases = select(CaseRow.id, CaseRow.name).where(CaseRow.id.in_([result.case_id for result in results]))
     names = dict(session.execute(cases).all())
-    for row in rows:
-        case, last_good_at = names[row["case_id"]], standing.last_good_at(row["case_id"])
-        failure = Failure(case, run.series, row["status"], row["finding"], row["margin"], last_good_at)
-        waiver = covering(waivers, failure)
-        row["waiver_id"] = waiver and waiver.id
+    for result in results:
+        case, last_good_at = names[result.case_id], standing.last_good_at(result.case_id)
+        failure = Failure(case, run.series, result.status, result.finding, result.margin, last_good_at)
+        if waiver := covering(waivers, failure):
+            result.waiver_id = waiver.id
 
 
 def _storable(log: str) -> str:

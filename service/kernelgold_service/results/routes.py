@@ -2,13 +2,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Header, Request, Response
 from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
 
 from kernelgold_goldens.formats import sniff
 from kernelgold_goldens.verdicts.records import Observations
 from kernelgold_goldens.wire.common import Line, Page
 from kernelgold_goldens.wire.runs import OBSERVATIONS_HEADER, Batch, BatchAnswer, PastResult, ResultDetail
-from kernelgold_service.errors import InvalidError
 from kernelgold_service.goldens.reading import find_case
 from kernelgold_service.results import reading, submitting
 from kernelgold_service.results.outputs import stored_body
@@ -36,10 +36,11 @@ async def submit_outputs(
     try:
         observations = Observations.model_validate_json(observed)
     except ValidationError as error:
-        raise InvalidError(f"{OBSERVATIONS_HEADER}: {error.errors()[0]['msg']}") from error
-    run, slots = await run_in_threadpool(submitting.find_slots, service, token, run_id, [case])
+        mistakes = [{**each, "loc": ("header", OBSERVATIONS_HEADER, *each["loc"])} for each in error.errors()]
+        raise RequestValidationError(mistakes) from error
+    run, slot = await run_in_threadpool(submitting.find_slot, service, token, run_id, case)
     async with received(request, service) as body:
-        return await heavy(submitting.submit_outputs, service, run, slots, submitting.Entry(case, body, observations))
+        return await heavy(submitting.submit_outputs, service, run, slot, submitting.Entry(case, body, observations))
 
 
 @router.post("/runs/{run_id}/results")

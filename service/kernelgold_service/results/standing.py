@@ -27,17 +27,14 @@ class Standing:
     def last_good_at(self, case_id: int) -> datetime | None:
         return self._rows[case_id].last_good_at if case_id in self._rows else None
 
-    def previous(self, case_id: int) -> dict[str, Any]:
-        """The columns of a new result that point to the one before it."""
+    def previous(self, case_id: int) -> tuple[int | None, Status | None]:
+        """The id and status of the result that comes before a new one."""
         before: Any = self._rows.get(case_id)
         if self._is_late(case_id):
             earlier = select(ResultRow.id.label("result_id"), ResultRow.status).where(ResultRow.run_id < self._run.id)
             earlier = earlier.filter_by(case_id=case_id, series_id=self._run.series_id, on_main=True)
             before = self._session.execute(earlier.order_by(ResultRow.id.desc()).limit(1)).first()
-        return {
-            "previous_id": before.result_id if before else None,
-            "previous_status": before.status if before else None,
-        }
+        return (before.result_id, before.status) if before else (None, None)
 
     def advance(self, results: Iterable[tuple[int, int, Status]]) -> None:
         """Take in new results, each given as its case, id and status."""

@@ -2,28 +2,27 @@
 
 import threading
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
 from prometheus_client import Counter as Metric
-from sqlalchemy import select
-from sqlalchemy.orm import Session
 
 from kernelgold_goldens import tensors
 from kernelgold_goldens.errors import FormatError
 from kernelgold_goldens.verdicts.records import Observations
 from kernelgold_goldens.wire.runs import Batch, BatchAnswer, ResultDetail, Status, Submission
-from kernelgold_service.errors import CollectedError, ConflictError, InvalidError, NotFoundError
+from kernelgold_service.errors import CollectedError, ConflictError, InvalidError
 from kernelgold_service.results import judging
 from kernelgold_service.results.outputs import read_outputs
-from kernelgold_service.results.reading import RESULTS, read_result, result_info
-from kernelgold_service.results.recording import Outcome, record
+from kernelgold_service.results.reading import read_result, result_info
+from kernelgold_service.results.recording import NewResult, Outcome, record
+from kernelgold_service.results.slots import Slot, find_slots
 from kernelgold_service.runs.reading import own_run
 from kernelgold_service.service import Service
 from kernelgold_service.storage.blobs import INLINE_BYTES, Body
 from kernelgold_service.storage.database import find
-from kernelgold_service.storage.tables import CaseRow, GoldenRow, PendingRow, ResultRow, RunRow, TokenRow
+from kernelgold_service.storage.tables import ResultRow, RunRow, TokenRow
 
 _TURN = threading.Lock()
 RESULTS_RECORDED = Metric("kernelgold_results", "Submissions recorded as results.", ["status"])
@@ -40,25 +39,16 @@ class Entry:
     log: str = ""
 
 
-@dataclass(frozen=True)
-class Slot:
-    """A case's place in a run."""
-
-    case_id: int
-    golden_blob: str
-    result: ResultRow | None = None
-
-
-def find_slots(service: Service, token: TokenRow, run_id: int, cases: Sequence[str]) -> tuple[RunRow, dict[str, Slot]]:
+def find_slot(service: Service, token: TokenRow, run_id: int, case: str) -> tuple[RunRow, Slot]:
     with service.database.read() as session:
         run = own_run(session, token, run_id)
-        return run, _slots(session, run, cases)
+        return run, find_slots(session, run, [case])[case]
 
 
-def submit_outputs(service: Service, run: RunRow, slots: dict[str, Slot], entry: Entry) -> ResultDetail:
-    (result_id,) = _submit(service, run, slots, [entry])
+def submit_outputs(service: Service, run: RunRow, slot: Slot, entry: Entry) -> ResultDetail:
+    (result,) = _submit(service, run, {entry.case: slot}, [entry])
     with service.database.read() as session:
-        return read_result(session, result_id)
+        return read_result(session, result.id)
 
 
 def submit_batch(service: Service, token: TokenRow, run_id: int, batch: Batch) -> BatchAnswer:
@@ -80,54 +70,62 @@ def _attempt(
 ) -> BatchAnswer:
     with service.database.read() as session:
         run = own_run(session, token, run_id)
-        slots = _slots(session, run, [each.case for each in submissions])
+        slots = find_slots(session, run, [each.case for each in submissions])
         held = service.blobs.held(session, offers)
     # A body that has rotted on disk must not be judged in place of the kernel's. Its upload mends it.
     held = {digest: body for digest, body in held.items() if body.is_intact()}
     entries, wanted = [], []
-    with ExitStack() as stack:
+    with ExitStack() as spills, ExitStack() as turn:
         # Small cases are all Python, and threads that pass the GIL around take up to half as long again over them.
         # A cluster's threads mostly wait for the network instead. The time-out keeps a slow batch from holding others.
         small = all(isinstance(body.source, bytes) for body in held.values())
         if small and not service.settings.cluster and _TURN.acquire(timeout=1):
-            stack.callback(_TURN.release)
+            turn.callback(_TURN.release)
         for each in submissions:
             body = Body.of(each.body) if each.body is not None else held.get(each.sha256 or "")
             if body and not body.stored and body.size > INLINE_BYTES:
-                body = stack.enter_context(service.blobs.spilled(body))
+                body = spills.enter_context(service.blobs.spilled(body))
             if body or each.status:
                 entries.append(Entry(each.case, body, each.observations, each.status, each.message))
             else:
                 wanted.append(each.case)
-        ids = _submit(service, run, slots, entries)
-    with service.database.read() as session:
-        results = {row[0].id: result_info(*row) for row in session.execute(RESULTS.where(ResultRow.id.in_(ids)))}
-    return BatchAnswer(results=[results[result_id] for result_id in ids], wanted=wanted)
+        # The next batch is judged while this one waits for the disk.
+        results = _submit(service, run, slots, entries, before_commit=turn.close)
+    pairs = zip(entries, results, strict=True)
+    answers = [result_info(result, entry.case, slots[entry.case].golden) for entry, result in pairs]
+    return BatchAnswer(results=answers, wanted=wanted)
 
 
-def _submit(service: Service, run: RunRow, slots: dict[str, Slot], entries: Sequence[Entry]) -> list[int]:
-    """The id of each entry's result."""
-    ids, outcomes = {}, {}
+def _submit(
+    service: Service,
+    run: RunRow,
+    slots: dict[str, Slot],
+    entries: Sequence[Entry],
+    before_commit: Callable[[], None] = lambda: None,
+) -> list[ResultRow | NewResult]:
+    """Each entry's result."""
+    results: dict[int, ResultRow | NewResult] = {}
+    outcomes = {}
     for entry in entries:
         slot = slots[entry.case]
         try:
             if slot.result:
-                ids[slot.case_id] = _repeated(service, slot, entry)
+                results[slot.case_id] = _repeated(service, slot, entry)
             else:
                 outcomes[slot.case_id] = _judge(service, run, slot, entry)
         except FormatError as error:
             raise type(error)(f"{entry.case}: {error}") from error
     if outcomes:
-        ids |= _store(service, run, outcomes)
+        results |= {result.case_id: result for result in _store(service, run, outcomes, before_commit)}
 
     # Another request may have recorded a case while this one was judging it.
-    if overtaken := [entry for entry in entries if slots[entry.case].case_id not in ids]:
+    if overtaken := [entry for entry in entries if slots[entry.case].case_id not in results]:
         with service.database.read() as session:
-            taken = _slots(session, run, [entry.case for entry in overtaken])
+            taken = find_slots(session, run, [entry.case for entry in overtaken])
         for entry in overtaken:
             slot = taken[entry.case]
-            ids[slot.case_id] = _repeated(service, slot, replace(entry, body=outcomes[slot.case_id].body))
-    return [ids[slots[entry.case].case_id] for entry in entries]
+            results[slot.case_id] = _repeated(service, slot, replace(entry, body=outcomes[slot.case_id].body))
+    return [results[slots[entry.case].case_id] for entry in entries]
 
 
 def _judge(service: Service, run: RunRow, slot: Slot, entry: Entry) -> Outcome:
@@ -146,23 +144,27 @@ def _judge(service: Service, run: RunRow, slot: Slot, entry: Entry) -> Outcome:
     return Outcome("pass" if report.passed else "fail", report, body, entry.observations)
 
 
-def _store(service: Service, run: RunRow, outcomes: dict[int, Outcome]) -> dict[int, int]:
+def _store(
+    service: Service, run: RunRow, outcomes: dict[int, Outcome], before_commit: Callable[[], None]
+) -> list[NewResult]:
     with service.database.write() as session:
-        ids = record(session, find(session, RunRow, run.id, lock=True), outcomes)
-        service.blobs.record(session, filter(None, (outcomes[case_id].body for case_id in ids)))
-    for status, count in Counter(outcomes[case_id].status for case_id in ids).items():
+        results = record(session, find(session, RunRow, run.id, lock=True), outcomes)
+        service.blobs.record(session, filter(None, (outcomes[result.case_id].body for result in results)))
+        session.flush()
+        before_commit()
+    for status, count in Counter(result.status for result in results).items():
         RESULTS_RECORDED.labels(status).inc(count)
-    return ids
+    return results
 
 
-def _repeated(service: Service, slot: Slot, entry: Entry) -> int:
-    """The id of the slot's result, if the entry only repeats what led to it."""
+def _repeated(service: Service, slot: Slot, entry: Entry) -> ResultRow:
+    """The slot's result, if the entry only repeats what led to it."""
     result = slot.result
     assert result
     if result.status == "missing":
         raise ConflictError(f"run {result.run_id} finished without {entry.case}; start a new run")
     if entry.status == result.status or (entry.body and _same_outputs(service, entry.body, result.outputs)):
-        return result.id
+        return result
     raise ConflictError(
         f"{entry.case} already has the result {result.status} in run {result.run_id}, "
         "which another submission cannot replace; start a new run"
@@ -176,20 +178,3 @@ def _same_outputs(service: Service, body: Body, first: str | None) -> bool:
     with service.database.read() as session:
         kept = service.blobs.get(session, first)
     return kept is not None and kept.is_intact() and tensors.digest(read_outputs(service, kept)) == submitted
-
-
-def _slots(session: Session, run: RunRow, cases: Sequence[str]) -> dict[str, Slot]:
-    named = select(CaseRow.name, CaseRow.id, GoldenRow.blob).where(CaseRow.name.in_(cases))
-    pending = named.join(PendingRow, (PendingRow.case_id == CaseRow.id) & (PendingRow.run_id == run.id))
-    rows = session.execute(pending.join(GoldenRow, GoldenRow.id == PendingRow.golden_id))
-    slots = {name: Slot(case_id, blob) for name, case_id, blob in rows}
-    if len(slots) < len(cases):
-        done = named.add_columns(ResultRow).join(
-            ResultRow, (ResultRow.case_id == CaseRow.id) & (ResultRow.run_id == run.id)
-        )
-        judged = session.execute(done.join(GoldenRow, GoldenRow.id == ResultRow.golden_id))
-        slots |= {name: Slot(case_id, blob, result) for name, case_id, blob, result in judged}
-    for case in cases:
-        if case not in slots:
-            raise NotFoundError(f"run {run.id} does not hold the case {case}")
-    return slots

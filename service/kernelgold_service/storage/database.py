@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
@@ -54,6 +55,7 @@ class Database:
 
     def close(self) -> None:
         self.engine.dispose()
+        self._writer.dispose()
 
 
 def find(session: Session, table: type[AnyRow], key: int, *, lock: bool = False) -> AnyRow:
@@ -64,7 +66,12 @@ def find(session: Session, table: type[AnyRow], key: int, *, lock: bool = False)
 
 
 def insert_into(session: Session, table: type[Row]) -> sqlite.Insert | postgresql.Insert:
-    return (sqlite if session.get_bind().dialect.name == "sqlite" else postgresql).insert(table)  # type: ignore[no-any-return]
+    return _insert(session.get_bind().dialect.name, table)
+
+
+@cache  # A statement's `excluded` takes longer to build than a batch's rows take to insert.
+def _insert(dialect: str, table: type[Row]) -> sqlite.Insert | postgresql.Insert:
+    return sqlite.insert(table) if dialect == "sqlite" else postgresql.insert(table)
 
 
 def insert_new(session: Session, table: type[Row], rows: Sequence[Mapping[str, Any]]) -> None:

@@ -4,10 +4,14 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import URL, Connection, Engine, create_engine, event
 
 from kernelgold_service.errors import StorageError
 from kernelgold_service.storage.database import Database, refuse_newer
+
+_PRAGMAS = ("journal_mode=WAL", "synchronous=FULL", "foreign_keys=ON")
+# A batch dirties hundreds of pages, mostly the same ones as the last. 32 MiB of log lets a checkpoint copy each once.
+_WRITER_PRAGMAS = ("cache_size=-32768", "wal_autocheckpoint=8192")
 
 
 def open_sqlite(path: Path) -> Database:
@@ -18,26 +22,32 @@ def open_sqlite(path: Path) -> Database:
         refuse_newer_file(path)
     # Private, because it holds the webhooks' secrets.
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    # Writers have a pool of their own, since a connection drops its cached pages whenever another one writes.
+    # They lock before they read, or what they read could be stale by the time they write.
+    database = Database(_engine(path, "BEGIN"), _engine(path, "BEGIN IMMEDIATE", *_WRITER_PRAGMAS))
+    database.migrate()
+    return database
+
+
+def _engine(path: Path, begin: str, *pragmas: str) -> Engine:
     engine = create_engine(
         URL.create("sqlite", database=str(path)),
         connect_args={"timeout": 60, "isolation_level": None},
         pool_size=16,
         max_overflow=-1,
+        pool_use_lifo=True,
         hide_parameters=True,
     )
 
     @event.listens_for(engine, "connect")
     def configure(connection: sqlite3.Connection, _: object) -> None:
-        connection.executescript("PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA foreign_keys=ON")
+        connection.executescript("".join(f"PRAGMA {pragma};" for pragma in (*_PRAGMAS, *pragmas)))
 
     @event.listens_for(engine, "begin")
-    def begin(connection: Connection) -> None:
-        # A writer takes the lock before it reads, or what it read could be stale by the time it writes.
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if connection.get_execution_options().get("writes") else "BEGIN")
+    def start(connection: Connection) -> None:
+        connection.exec_driver_sql(begin)
 
-    database = Database(engine, engine.execution_options(writes=True))
-    database.migrate()
-    return database
+    return engine
 
 
 def refuse_newer_file(path: Path) -> None:
