@@ -1,6 +1,6 @@
 """Time `read_body` beside the safetensors library and h5py, on the same bodies in the same run.
 
-python benchmarks/formats_speed.py
+python -m benchmarks.formats_speed
 """
 
 import tempfile

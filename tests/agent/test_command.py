@@ -128,3 +128,17 @@ def test_publish_says_what_changed(server, client, tmp_path):
     write_golden(tmp_path / "b.h5", twice("b", op="published", seed=1))
     assert published("--select", "*/b").startswith("Published agent-folder: 1 case updated")
     assert [golden.version for golden in client.suite_goldens("agent-folder")] == [1, 2]
+
+
+def test_an_earlier_report_does_not_stand_for_a_run_that_could_not_be_done(server, tmp_path):
+    report = write(tmp_path / "summary.md", "PASSED")
+    assert invoke(server, "run", "nothing", "--target", "agent", "--markdown", report).exit_code == 2
+    assert report.read_text() == ""
+
+
+@pytest.mark.parametrize(("body", "why"), [("return x * 2", "--require-all"), ("raise NotImplementedError", "no case")])
+def test_a_run_that_fails_with_no_failing_case_says_why(server, mixed, tmp_path, body, why):
+    kernels = write(tmp_path / "kernels.py", f"import numpy\ndef twice(x): {body}")
+    done = invoke(server, "run", mixed, "--target", "agent-why", "--kernels", kernels, "--require-all")
+    assert done.exit_code == 1
+    assert f"The run fails because {why}" in done.stdout

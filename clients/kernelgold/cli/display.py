@@ -107,7 +107,9 @@ def with_outputs(command: Command) -> Command:
     @functools.wraps(command)
     def reporting(as_json: bool, junit: Path | None, markdown: Path | None, **options: Any) -> Any:
         for path in filter(None, (junit, markdown)):
-            path.parent.mkdir(parents=True, exist_ok=True)  # A bad path shows before the run, not after it.
+            # A bad path shows before the run, and an earlier pass must not stand for a run that cannot be done.
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(b"")
         return command(outputs=Outputs(as_json, junit, markdown), **options)
 
     return reporting

@@ -26,7 +26,7 @@ def stub(client: Client, suite: str, framework: str) -> None:
 
 
 def _cases(client: Client, suite: str) -> tuple[str, list[Case]]:
-    if suite.endswith(".py"):
+    if suite.lower().endswith(".py"):
         return local_cases(suite)
     if suite in BUILT_IN:
         with suppress(MissingExtraError):

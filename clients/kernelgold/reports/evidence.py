@@ -69,7 +69,7 @@ class Evidence:
         return self.server + self.run.url
 
     def notes(self) -> list[str]:
-        """What the failing cases share, and why cases are unsupported."""
+        """What the failing cases share, why cases are unsupported, and why a run fails with no failing case."""
         reasons: dict[str, set[str]] = defaultdict(set)
         for result in self.run.results:
             if result.status == "unsupported" and result.findings:
@@ -77,6 +77,9 @@ class Evidence:
         unsupported = [f"unsupported in {', '.join(sorted(ops))}: {reason}" for reason, ops in reasons.items()]
         hidden = [f"... and {counted(self.hidden, 'more failing case')} on the run's page"] * bool(self.hidden)
         lines = [*hidden, *map(str, self.run.findings), *unsupported[:_SHOWN_FINDINGS]]
+        if self.run.state == "finished" and not self.run.passed and not any(map(is_failing, self.run.results)):
+            why = "--require-all asks for every case of the suite" if self.run.counts["pass"] else "no case passed"
+            lines.append(f"The run fails because {why}.")
         return [wording.printable(line) for line in lines]
 
     def table(self) -> list[list[str]]:

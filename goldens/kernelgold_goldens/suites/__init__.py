@@ -19,7 +19,7 @@ def load_suite(source: str, select: str | Sequence[str] | None = None, *, seed: 
     path = Path(source)
     if source not in BUILT_IN and path.is_dir():
         suite = folder_suite(path)
-    elif source in BUILT_IN or (path.suffix == ".py" and path.is_file()):
+    elif source in BUILT_IN or (path.suffix.lower() == ".py" and path.is_file()):
         for module in ("torch", "joblib", "numba"):  # A device has its vendor's torch without the other two.
             require(module, "torch")
         from kernelgold_goldens.suites.defined import built_in_suite, file_suite
