@@ -97,6 +97,11 @@ def test_a_mistyped_field_is_named_and_not_ignored(server, path, body, field):
     assert (problem(answer), f"{field}' is no field" in answer.text) == ((422, "invalid"), True)
 
 
+def test_a_field_of_the_wrong_type_is_named_plainly(server):
+    answer = server.http.post("/api/v1/runs", json={"suite": "bad", "target": "t", "select": 5})
+    assert answer.json()["error"]["message"].startswith("select: Input should be a valid string; select: ")
+
+
 def test_a_server_is_not_sent_a_newer_clients_fields_unless_they_are_used(client):
     class Newer(RunRequest):
         novelty: bool = False

@@ -101,8 +101,9 @@ def _label(request: RunRequest, key: str) -> str | None:
 
 
 def _request_digest(request: RunRequest) -> str:
-    """Leaves out the rest of the environment, since shards run on different machines."""
-    return _digest([request.model_dump(exclude={"environment"}), _label(request, "branch"), _label(request, "commit")])
+    """Without the rest of the environment, which differs by shard, and defaults, which a release may add to."""
+    asked = request.model_dump(exclude={"environment"}, exclude_defaults=True)
+    return _digest([asked, _label(request, "branch"), _label(request, "commit")])
 
 
 def _digest(value: object) -> str:

@@ -78,7 +78,8 @@ def _mistake(mistake: dict[str, Any]) -> str:
         return "send the body as JSON, with the header Content-Type: application/json"
     if mistake["type"] == "json_invalid":
         return f"the {mistake['loc'][0]} is not JSON: {mistake['ctx']['error']}"
-    place = ".".join(map(str, mistake["loc"][1:] or mistake["loc"]))
+    # Pydantic also names the member of a union that it tried, such as list[constrained-str].
+    place = ".".join(part for part in map(str, mistake["loc"][1:] or mistake["loc"]) if "constrained-" not in part)
     if mistake["type"] == "extra_forbidden":
         return f"{place[:200]!r} is no field that this server knows: check its spelling, or upgrade the server"
     return f"{place[:200]}: {mistake['msg']}"
