@@ -42,6 +42,15 @@ def test_a_missing_output_or_another_dtype_fails_by_name(norm):
     assert codes(judge_case(golden, outputs | {"out": outputs["out"].astype(np.float32)})) == ["dtype"]
 
 
+def test_findings_lead_with_a_forward_output_and_then_the_worst_gradient():
+    golden = built("layer_norm/float32/33x65-grad")
+    outputs = outputs_of(OPS["layer_norm"].native, golden)
+    for name, scale in {"out": 1.01, "grad_x": 1.1, "grad_bias": 1000}.items():
+        outputs[name] = outputs[name] * np.float32(scale)
+    named = [finding.output for finding in judge_case(golden, outputs).findings]
+    assert list(dict.fromkeys(named)) == ["out", "grad_bias", "grad_x"]
+
+
 def test_the_last_matching_rule_decides(norm):
     rules = [
         PolicyRule(policy=Policy(name="exact")),

@@ -1,10 +1,10 @@
 """The verdict on one case. Everything that judges a submission comes through here."""
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from kernelgold_goldens import judge
-from kernelgold_goldens.golden.case import Allowance, PolicyRule
+from kernelgold_goldens.golden.case import Allowance, Case, PolicyRule
 from kernelgold_goldens.golden.contents import Golden
 from kernelgold_goldens.judge.report import Finding, Report
 from kernelgold_goldens.tensors import Tensors
@@ -44,9 +44,7 @@ def judge_case(
 
     broken = list(conduct.broken_convention(observations))
     missing = list(conduct.missing_outputs(case, submitted))
-    numeric = [
-        finding.model_copy(update={"output": name}) for name, report in reports.items() for finding in report.findings
-    ]
+    numeric = list(_numeric_findings(case, reports))
     misconduct = [
         *conduct.observed(case, observations),
         *conduct.varying_outputs(case, submitted),
@@ -61,3 +59,10 @@ def judge_case(
         allowed=tuple(each for each in sorted(set(allow)) if golden.allowances.get(each)),
         judge_version=judge.VERSION,
     )
+
+
+def _numeric_findings(case: Case, reports: Mapping[str, Report]) -> Iterator[Finding]:
+    """The forward outputs' in order, since their errors spread to all that follows; then the worst gradient's."""
+    failed = [name for name, report in reports.items() if report.findings]
+    for name in sorted(failed, key=lambda name: -(math.inf if name in case.returned else reports[name].margin)):
+        yield from (finding.model_copy(update={"output": name}) for finding in reports[name].findings)
