@@ -318,8 +318,9 @@ class WebhookRow(Row):
 
 class DeliveryRow(TaskRow):
     __tablename__ = "deliveries"
+    __table_args__ = (Index(None, "webhook_id", "id"),)
 
-    webhook_id: Mapped[int] = mapped_column(ForeignKey("webhooks.id"), index=True)
+    webhook_id: Mapped[int] = mapped_column(ForeignKey("webhooks.id"))
     run_id: Mapped[int] = mapped_column(ForeignKey("runs.id"))
     body: Mapped[str]
     attempts: Mapped[int] = mapped_column(default=0)

@@ -214,7 +214,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name="pk_deliveries"),
     )
     op.create_index("ix_deliveries_due_at", "deliveries", ["due_at"])
-    op.create_index("ix_deliveries_webhook_id", "deliveries", ["webhook_id"])
+    op.create_index("ix_deliveries_webhook_id_id", "deliveries", ["webhook_id", "id"])
     op.create_table(
         "pending",
         sa.Column("run_id", ID, nullable=False),
