@@ -25,6 +25,13 @@ def unfused(q, k, v, *, causal):
     return torch.softmax(scores_of(q, k, causal), -1) @ v
 
 
+def prescaled(q, k, v, *, causal):
+    """The scale and log2(e) are folded into the queries, which go back to their dtype for the matrix unit."""
+    factor = q.shape[-1] ** -0.5 * arithmetic.LOG2_E
+    scores = scores_of(through(q.float() * factor, q.dtype), k.float(), causal) / factor
+    return (scores.softmax(-1) @ v.float()).to(q.dtype)
+
+
 def flash(q, k, v, *, causal, scores=scores_of, exp=torch.exp, rescale=torch.mul, multiply=multiply_add):
     """Keys in blocks of 32, with weights rounded to the case's dtype for the second product."""
     every = scores(q.float(), k.float(), causal, multiply=multiply)
@@ -99,6 +106,7 @@ SUBJECTS = for_op(
     "attention",
     sound("native", lambda q, k, v, causal: F.scaled_dot_product_attention(q, k, v, is_causal=causal)),
     sound("unfused", unfused),
+    sound("prescaled", prescaled, backward=flash_backward),
     sound("online", flash),
     sound("flash", partial(flash, exp=exp2), backward=flash_backward),
     sound("split_keys", arithmetic.fused(split_keys)),

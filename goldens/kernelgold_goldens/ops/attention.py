@@ -79,7 +79,9 @@ def native(q: Tensor, k: Tensor, v: Tensor, *, causal: bool) -> Tensor:
 
 
 def _unfused(q: Tensor, k: Tensor, v: Tensor, *, causal: bool, ahead: int = 0, depth: int | None = None) -> Tensor:
-    scores: Tensor = q @ k.mT * (depth or q.shape[-1]) ** -0.5
+    # Some kernels round the scaled queries and others the scaled scores, so half of the scale goes to each.
+    root = (depth or q.shape[-1]) ** -0.25
+    scores: Tensor = (q * root) @ k.mT * root
     if causal:
         future = torch.ones(scores.shape[-2:], dtype=torch.bool, device=q.device).triu(1 + ahead)
         scores = scores.masked_fill(future, -math.inf)
