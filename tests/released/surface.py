@@ -3,15 +3,18 @@
 import importlib
 import inspect
 import json
+from unittest.mock import Mock
 
 import click
 from pydantic import BaseModel
 
+from kernelgold import Client, pytest_plugin
 from kernelgold.cli import main as client_commands
 from kernelgold_service.cli.commands import commands as server_commands
 from kernelgold_service.settings import Settings
 
 MODULES = ("kernelgold", "kernelgold_goldens", "kernelgold_goldens.authoring")
+INHERITED = ("__init__", "close", "get_run", "link")
 
 
 def public_names():
@@ -20,6 +23,10 @@ def public_names():
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
             lines += _python(f"{module.__name__}.{name}", getattr(module, name))
+    for name in INHERITED:
+        lines += _python(f"kernelgold.Client.{name}", getattr(Client, name))
+    pytest_plugin.pytest_addoption(parser := Mock())
+    lines += [f"pytest {call.args[0]}" for call in parser.getgroup().addoption.call_args_list]
     for name, group in (("kernelgold", client_commands), ("kernelgold-server", server_commands)):
         lines += _command(name, group)
     return "".join(f"{line}\n" for line in sorted(lines))
