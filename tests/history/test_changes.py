@@ -19,9 +19,14 @@ def test_each_change_is_told_apart(lab):
 
 
 def test_a_night_without_a_result_does_not_make_a_failure_new(lab):
-    for outcome in (2.0, None, 2.0):
-        lab.run(changed={"b/float32/x": outcome})
-    assert lab.changes() == {"b/float32/x": "still"}
+    lab.run(changed={"a/float32/x": 2.0, "b/float32/x": 2.0})
+    lab.run(changed={"a/float32/x": "unsupported", "a/float32/y": None, "b/float32/x": None})
+    expected = {"a/float32/x": "still", "a/float32/y": "new", "b/float32/x": "still"}
+    for branch in ("idea", "main"):
+        run = lab.run(changed=dict.fromkeys(expected, 2.0), environment={"branch": branch})
+        items = lab.ask(f"runs/{run['id']}/changes", status="fail")["results"]["items"]
+        assert {item["case"].removeprefix(lab.id("")): item["change"] for item in items} == expected
+    assert lab.changes() == expected
 
 
 def test_failures_with_one_op_and_finding_form_a_group(lab):

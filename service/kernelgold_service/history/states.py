@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from kernelgold_goldens.wire.history import CaseState, Change, Lapse, Mark
 from kernelgold_goldens.wire.runs import Status
 from kernelgold_service.history.filters import Scope, StateFilter
-from kernelgold_service.results.standing import BAD
+from kernelgold_service.results.standing import BAD, LAST_JUDGED_STATUS
 from kernelgold_service.storage.tables import CaseRow, ResultRow, RunRow, SeriesRow, StandingRow
 from kernelgold_service.waivers.effects import standing_matches
 from kernelgold_service.waivers.matching import live_waivers
@@ -32,9 +32,12 @@ def _change(status: SQLColumnExpression[Status], previous: SQLColumnExpression[S
 
 # A night on which a failing case was not judged does not make its failure new.
 _CHANGE = _change(StandingRow.status, StandingRow.previous_status, StandingRow.first_bad_id != StandingRow.result_id)
+_WAS = case(
+    (ResultRow.previous_status.in_(("missing", "unsupported")), LAST_JUDGED_STATUS), else_=ResultRow.previous_status
+)
 _RUN_CHANGE = case(
     (ResultRow.waiver_id.is_not(None), "waived"),
-    else_=_change(ResultRow.status, ResultRow.previous_status, ResultRow.previous_status.in_(BAD)),
+    else_=_change(ResultRow.status, ResultRow.previous_status, _WAS.in_(BAD)),
 )
 NOTEWORTHY = _CHANGE.is_not(None) | StandingRow.flaky
 _STATES = select(CaseRow.name, SeriesRow.target, SeriesRow.mode, ResultRow.id, ResultRow.status).add_columns(

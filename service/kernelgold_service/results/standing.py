@@ -5,13 +5,26 @@ from datetime import datetime
 from typing import Any
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, aliased
 
 from kernelgold_goldens.wire.runs import Status
 from kernelgold_service.storage.database import find, upsert
 from kernelgold_service.storage.tables import ResultRow, RunRow, SeriesRow, StandingRow
 
 BAD: tuple[Status, ...] = ("fail", "error")
+_EARLIER = aliased(ResultRow)
+# For each result of a query, the last one before it on the main branch that passed, failed or erred.
+# A night on which a failing case was not judged does not make its failure new.
+LAST_JUDGED_ID, LAST_JUDGED_STATUS = (
+    select(column)
+    .filter_by(case_id=ResultRow.case_id, series_id=ResultRow.series_id, on_main=True)
+    .where(_EARLIER.run_id < ResultRow.run_id, _EARLIER.status.in_(("pass", *BAD)))
+    .order_by(_EARLIER.id.desc())
+    .limit(1)
+    .correlate(ResultRow)
+    .scalar_subquery()
+    for column in (_EARLIER.id, _EARLIER.status)
+)
 
 
 class Standing:

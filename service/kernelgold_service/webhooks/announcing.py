@@ -8,7 +8,7 @@ from sqlalchemy.orm import Session, aliased
 from kernelgold_goldens.wire.runs import Result
 from kernelgold_goldens.wire.webhooks import NewFailures
 from kernelgold_service.results.reading import RESULTS, result_info
-from kernelgold_service.results.standing import BAD
+from kernelgold_service.results.standing import BAD, LAST_JUDGED_ID
 from kernelgold_service.runs.reading import run_summary
 from kernelgold_service.settings import Settings
 from kernelgold_service.storage.columns import now
@@ -39,18 +39,8 @@ def announce(session: Session, settings: Settings, run: RunRow) -> list[int]:
 
 
 def _new_failures(session: Session, run: RunRow) -> list[Result]:
-    before, earlier = aliased(ResultRow), aliased(ResultRow)
-    # A night on which a failing case was not judged does not make its failure new.
-    last_judged = (
-        select(earlier.id)
-        .filter_by(case_id=ResultRow.case_id, series_id=run.series_id, on_main=True)
-        .where(earlier.run_id < run.id, earlier.status.in_(("pass", *BAD)))
-        .order_by(earlier.id.desc())
-        .limit(1)
-        .correlate(ResultRow)
-        .scalar_subquery()
-    )
-    compared = case((ResultRow.status.in_(BAD), last_judged), else_=ResultRow.previous_id)
+    before = aliased(ResultRow)
+    compared = case((ResultRow.status.in_(BAD), LAST_JUDGED_ID), else_=ResultRow.previous_id)
     broke = ResultRow.status.in_(WAIVABLE) & (
         before.id.is_(None) | (before.status != ResultRow.status) | before.waiver_id.is_not(None)
     )
