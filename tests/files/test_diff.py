@@ -172,3 +172,10 @@ def test_an_unreadable_tensor_leaves_no_verdict_unless_it_is_not_selected(shared
     assert (done.exit_code, "DatasetLongDoubleComplex" in done.stderr, "PASSED" in done.stdout) == (2, True, False)
     narrowed = run(path, path, "--select", "DatasetFloatComplex")
     assert (narrowed.exit_code, "DatasetLongDoubleComplex" in narrowed.stderr) == (0, True)
+
+
+def test_a_reason_is_given_once_for_all_the_tensors_that_share_it(tmp_path):
+    np.savez(path := tmp_path / "wide.npz", good=X, a=X.astype(np.longdouble), b=X.astype(np.longdouble))
+    done = run(path, path)
+    assert (done.exit_code, done.stderr.count("cannot read"), "cannot read 'a', 'b': " in done.stderr) == (2, 1, True)
+    assert "NO VERDICT 1 tensor passed, some unreadable." in done.stdout

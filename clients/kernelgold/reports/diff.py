@@ -47,8 +47,8 @@ def _conclusion(diff: Diff) -> Text:
         "failed": len(diff.tensors) - passed,
         "missing (see --map)": codes.count("missing_output"),
         "extra (see --ignore-extra)": codes.count("extra_tensor"),
-        "unreadable": len(diff.unreadable),
     }
     tally = [f"{counted(passed, 'tensor')} passed", *(f"{n:,} {what}" for what, n in counts.items() if n)]
+    tally += ["some unreadable"] if diff.unreadable else []
     verdict = "PASSED" if diff.passed else "NO VERDICT" if diff.unreadable else "FAILED"
     return Text.assemble((verdict, "bold green" if diff.passed else "bold red"), f" {', '.join(tally)}.")

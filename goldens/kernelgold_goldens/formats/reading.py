@@ -3,6 +3,7 @@
 import io
 import math
 import mmap
+from collections import defaultdict
 from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -42,7 +43,12 @@ class Contents:
         return [f"skipped {name!r}: {what}" for name, what in self.skipped.items() if name in names]
 
     def unreadable_among(self, names: Container[str]) -> list[str]:
-        return [f"cannot read {name!r}: {why}" for name, why in self.unreadable.items() if name in names]
+        """One sentence for each reason."""
+        by_reason = defaultdict(list)
+        for name, why in self.unreadable.items():
+            if name in names:
+                by_reason[why].append(repr(name))
+        return [f"cannot read {', '.join(its)}: {why}" for why, its in by_reason.items()]
 
 
 class Reading:
