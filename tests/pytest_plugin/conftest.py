@@ -1,14 +1,13 @@
 import pytest
 
+# pytester forgets the modules that are imported once it exists, and torch loads only once.
+import kernelgold.frameworks.torch
+import kernelgold.pytest_plugin.activation  # noqa: F401
+
 
 @pytest.fixture
 def session(pytester, server, monkeypatch):
     """Runs pytest on the test's own files, with the server in its environment."""
-    import torch  # noqa: F401  pytester forgets the modules that a session imports, and torch loads only once.
-
-    import kernelgold.frameworks.torch
-    import kernelgold.pytest_plugin.activation  # noqa: F401
-
     # Other installed plugins would take most of each session's time.
     plugins = {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "xdist.plugin,kernelgold.pytest_plugin"}
     for name, value in (server.env | plugins).items():
