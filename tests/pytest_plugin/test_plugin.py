@@ -120,6 +120,12 @@ def test_what_matches_nothing_never_passes(pytester, session, suite, monkeypatch
     assert session(TARGET).ret == pytest.ExitCode.USAGE_ERROR
 
 
+def test_a_mistyped_glob_does_not_leave_a_marked_test_s_cases_out(pytester, session, suite):
+    pytester.makepyfile(CASES.format(suite=suite))
+    mistyped = session(TARGET, "--kernelgold-select=*/1", "--kernelgold-select=*/l2")
+    assert (mistyped.ret != 0, "no case of these tests matches '*/l2'" in mistyped.stdout.str()) == (True, True)
+
+
 def test_a_kernel_that_is_not_there_is_not_replaced_by_pytorchs(pytester, session, suite):
     for options in (
         ["--kernelgold-target="],

@@ -21,6 +21,7 @@ class Items:
     def __init__(self, config: pytest.Config, runs: Runs) -> None:
         self._option = config.option
         self._runs = runs
+        self._selectable: set[str] = set()
 
     def case_item(self, item: pytest.Function, case: str) -> CaseItem:
         if self._option.kernelgold_record:
@@ -44,8 +45,7 @@ class Items:
             if not self._runs.cases(marker.suite):
                 raise KernelgoldError(f"the suite {marker.suite!r} has not been published")
             check_selection(marker.select, self._runs.cases(marker.suite), marker.suite)
-            if marker.suite == self._option.kernelgold_suite:
-                check_selection(self._option.kernelgold_select, self._runs.cases(marker.suite), marker.suite)
+        self._selectable.update(cases)
         chosen = [case for case in cases if selects(self._option.kernelgold_select, case)]
         metafunc.parametrize(_CASE, chosen, indirect=True)
 
@@ -57,6 +57,13 @@ class Items:
             module = pytest.Module.from_parent(session, path=path, nodeid=f"kernelgold:{suite}")
             module.add_marker(pytest.mark.kernelgold(suite))
             items.extend(session.genitems(module))
+        try:
+            if self._selectable:
+                check_selection(self._option.kernelgold_select, self._selectable, "these tests")
+        except KernelgoldError as error:
+            # Raised from here, it would crash an xdist worker.
+            report = pytest.CollectReport("--kernelgold-select", "failed", str(error), result=[])
+            session.ihook.pytest_collectreport(report=report)
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         for item in filter(_takes_part, session.items):
