@@ -186,3 +186,13 @@ def test_float64_is_judged_far_below_float32s_range():
     golden = golden_of(lambda x, w: x * 1e-60, "float64")
     assert judge_case(golden, {"out": golden.inputs["x"] * 1e-60}).passed
     assert not judge_case(golden, {"out": np.zeros(X.shape)}).passed
+
+
+def test_an_op_can_admit_a_narrower_accumulator():
+    spec = case("long", x=normal(32, 512), w=normal(512, 32)).forward_only()
+    strict, lenient = (golden_of(torch.matmul, "float16", spec, accumulator_bits=bits) for bits in (None, 11))
+    x, w = strict.inputs["x"], strict.inputs["w"]
+    summed_in_float16 = {"out": sum(np.outer(column, row) for column, row in zip(x.T, w, strict=True))}
+    assert not judge_case(strict, summed_in_float16).passed
+    assert judge_case(lenient, summed_in_float16).passed
+    assert not judge_case(lenient, {"out": summed_in_float16["out"] * np.float16(1.02)}).passed
