@@ -16,7 +16,7 @@ def shared():
     """The folder of public samples beside the checkout."""
     folder = Path(__file__).resolve().parents[2] / "shared"
     if not folder.is_dir():
-        pytest.skip("../shared is absent")
+        pytest.skip("the folder of public samples, `shared` beside the checkout, is absent")
     return folder
 
 

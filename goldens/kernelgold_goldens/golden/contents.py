@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from kernelgold_goldens import tensors
-from kernelgold_goldens.golden.case import Allowance, Case
+from kernelgold_goldens.golden.case import Case
 from kernelgold_goldens.tensors import Array, Tensors
 
 
@@ -46,7 +46,7 @@ class Golden:
     """Digest of what it was built from. It is the same on every CPU, which `digest` may not be."""
     provenance: Mapping[str, str] = field(default_factory=dict)
 
-    def noise_for(self, output: str, allow: Collection[Allowance] = ()) -> Noise | None:
+    def noise_for(self, output: str, allow: Collection[str] = ()) -> Noise | None:
         for variant in sorted(self.allowances, key=lambda each: (-each.count("+"), each)) if allow else ():
             if set(variant.split("+")) <= set(allow) and output in self.allowances[variant]:
                 return self.allowances[variant][output]

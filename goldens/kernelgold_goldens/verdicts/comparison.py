@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from kernelgold_goldens.golden.case import Allowance, call_name
+from kernelgold_goldens.golden.case import call_name
 from kernelgold_goldens.golden.contents import Golden, Lookalike, Noise
 from kernelgold_goldens.judge.report import Finding
 from kernelgold_goldens.tensors import Array, Tensors
@@ -27,7 +27,7 @@ class Expectation:
     findings: list[Finding] = field(default_factory=list)
 
 
-def against(golden: Golden, submitted: Tensors, call: int, allow: Collection[Allowance]) -> list[Comparison]:
+def against(golden: Golden, submitted: Tensors, call: int, allow: Collection[str]) -> list[Comparison]:
     """Pair the outputs of one call with a golden's."""
     return [
         Comparison(

@@ -4,7 +4,7 @@ import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from kernelgold_goldens import judge
-from kernelgold_goldens.golden.case import Allowance, Case, PolicyRule
+from kernelgold_goldens.golden.case import Case, PolicyRule
 from kernelgold_goldens.golden.contents import Golden
 from kernelgold_goldens.judge.report import Finding, Report
 from kernelgold_goldens.tensors import Tensors
@@ -17,7 +17,7 @@ from kernelgold_goldens.verdicts.records import CaseReport, Observations
 _NOTHING_SEEN = Observations()
 
 
-def comparisons(golden: Golden, submitted: Tensors, allow: Collection[Allowance] = ()) -> list[Comparison]:
+def comparisons(golden: Golden, submitted: Tensors, allow: Collection[str] = ()) -> list[Comparison]:
     """The pairs of tensors that `judge_case` compares."""
     return expect(golden, submitted, allow).comparisons
 
@@ -27,7 +27,7 @@ def judge_case(
     submitted: Tensors,
     *,
     rules: Sequence[PolicyRule] = (),
-    allow: Collection[Allowance] = (),
+    allow: Collection[str] = (),
     observations: Observations = _NOTHING_SEEN,
     min_speedup: float | None = None,
 ) -> CaseReport:

@@ -2,7 +2,6 @@
 
 from pydantic import Field
 
-from kernelgold_goldens.golden.case import Allowance
 from kernelgold_goldens.judge.report import Finding, Report
 from kernelgold_goldens.model import Model
 
@@ -45,6 +44,6 @@ class CaseReport(Model):
     findings: tuple[Finding, ...] = ()
     outputs: dict[str, Report] = {}
     """By output name. Of repeated calls, the first that failed, or else the closest to failing."""
-    allowed: tuple[Allowance, ...] = ()
+    allowed: tuple[str, ...] = ()
     """The target's declarations that widened this verdict."""
     judge_version: int

@@ -143,7 +143,8 @@ class RunSummary(Model):
     counts: dict[Status, int]
     coverage: Coverage
     environment: dict[str, JsonValue]
-    allow: list[Allowance] = []
+    allow: list[str] = []
+    """Plain text, so that a client can read runs with declarations that are newer than itself."""
     key: str | None = None
     created_at: datetime
     finished_at: datetime | None = None

@@ -43,13 +43,13 @@ class Rollback(Model, extra="forbid"):
     reason: Reason
 
 
-class GoldenQuery(Model):
+class GoldenQuery(Model, extra="forbid"):
     case: CaseId
     recipe: Digest | None = None
     digest: Digest | None = None
 
 
-class GoldenLookup(Model):
+class GoldenLookup(Model, extra="forbid"):
     """`POST /api/v1/goldens/lookup`: which of these need no building or upload?"""
 
     goldens: list[GoldenQuery] = Field(max_length=MAX_CASES)

@@ -3,14 +3,14 @@
 from collections.abc import Callable, Collection
 
 from kernelgold_goldens.errors import PolicyError
-from kernelgold_goldens.golden.case import Allowance, call_name
+from kernelgold_goldens.golden.case import call_name
 from kernelgold_goldens.golden.contents import Golden
 from kernelgold_goldens.tensors import Tensors
 from kernelgold_goldens.verdicts.checks import hidden_mask, returned_mask, ties
 from kernelgold_goldens.verdicts.comparison import Expectation, against
 from kernelgold_goldens.verdicts.conduct import extra_calls
 
-CHECKS: dict[str, Callable[[Golden, Tensors, Collection[Allowance]], Expectation]] = {
+CHECKS: dict[str, Callable[[Golden, Tensors, Collection[str]], Expectation]] = {
     "drops_samples": hidden_mask.drops_samples,
     "drops_elements": hidden_mask.drops_elements,
     "returns_mask": returned_mask.returns_mask,
@@ -18,7 +18,7 @@ CHECKS: dict[str, Callable[[Golden, Tensors, Collection[Allowance]], Expectation
 }
 
 
-def expect(golden: Golden, submitted: Tensors, allow: Collection[Allowance]) -> Expectation:
+def expect(golden: Golden, submitted: Tensors, allow: Collection[str]) -> Expectation:
     case = golden.case
     if case.check is None:
         calls = [*range(case.repeats), *extra_calls(case, submitted)]

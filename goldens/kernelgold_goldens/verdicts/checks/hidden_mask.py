@@ -9,7 +9,7 @@ from functools import partial
 
 import numpy as np
 
-from kernelgold_goldens.golden.case import Allowance, call_name
+from kernelgold_goldens.golden.case import call_name
 from kernelgold_goldens.golden.contents import Golden, Lookalike, Noise
 from kernelgold_goldens.judge.report import Finding
 from kernelgold_goldens.tensors import Array, Tensors
@@ -21,7 +21,7 @@ _NEAR = 0.05
 """A value within this share of the way from dropped to kept counts as dropped. Anything else is held to kept."""
 
 
-def _expect(golden: Golden, submitted: Tensors, allow: Collection[Allowance], *, unit: str) -> Expectation:
+def _expect(golden: Golden, submitted: Tensors, allow: Collection[str], *, unit: str) -> Expectation:
     dropped = all_dropped(golden, allow)
     calls = range(golden.case.repeats)
 

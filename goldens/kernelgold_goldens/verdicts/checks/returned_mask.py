@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from kernelgold_goldens.golden.case import Allowance, call_name
+from kernelgold_goldens.golden.case import call_name
 from kernelgold_goldens.golden.contents import Golden
 from kernelgold_goldens.tensors import Tensors, raw_bytes
 from kernelgold_goldens.verdicts.checks.mask_tests import mask_findings
@@ -12,7 +12,7 @@ from kernelgold_goldens.verdicts.checks.masked import drop_rate, golden_for
 from kernelgold_goldens.verdicts.comparison import Expectation, against
 
 
-def returns_mask(golden: Golden, submitted: Tensors, allow: Collection[Allowance]) -> Expectation:
+def returns_mask(golden: Golden, submitted: Tensors, allow: Collection[str]) -> Expectation:
     """Test the masks, and hold each call's other outputs to the reference under that call's mask."""
     returned = np.stack([submitted[call_name("mask", call)] for call in range(golden.case.repeats)])
     masks = raw_bytes(returned).reshape(returned.shape) != 0

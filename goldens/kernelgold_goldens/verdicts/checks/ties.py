@@ -5,14 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from kernelgold_goldens.golden.case import Allowance
 from kernelgold_goldens.golden.contents import Golden
 from kernelgold_goldens.judge.report import Finding
 from kernelgold_goldens.tensors import Tensors
 from kernelgold_goldens.verdicts.comparison import Expectation, against
 
 
-def topk_ties(golden: Golden, submitted: Tensors, allow: Collection[Allowance]) -> Expectation:
+def topk_ties(golden: Golden, submitted: Tensors, allow: Collection[str]) -> Expectation:
     """An index is right if it points at the right value and is not used twice in its row."""
     x, indices = golden.inputs["x"].astype(np.float64), submitted["indices"]
     inside = (indices >= 0) & (indices < x.shape[-1])
