@@ -12,7 +12,9 @@ from kernelgold_goldens.golden.case import Layout
 from kernelgold_goldens.tensors import FLOATS, Array, dtype_named
 
 Shape: TypeAlias = tuple[int, ...]
-View: TypeAlias = Literal["transposed", "permuted", "channels_last", "strided", "padded", "offset"]
+View: TypeAlias = Literal[
+    "transposed", "permuted", "channels_last", "strided", "padded", "padded_columns", "offset", "expanded"
+]
 Number: TypeAlias = float | Mapping[str, float]
 """One number, or one for each dtype, with "*" for the dtypes not named."""
 
@@ -41,6 +43,8 @@ class Values:
 
     def make(self, rng: np.random.Generator, case_dtype: str) -> Array:
         drawn = np.asarray(self.draw(rng, self.shape, case_dtype))
+        if self.view == "expanded" and drawn.ndim:
+            drawn = np.broadcast_to(drawn[:1], drawn.shape)
         dtype = self.dtype or (case_dtype if drawn.dtype.name in FLOATS else drawn.dtype.name)
         with np.errstate(over="ignore"):
             rounded = drawn.astype(dtype_named(dtype), order="C")
@@ -64,8 +68,13 @@ class Values:
                 extents[-1], steps[-1] = 2 * shape[-1], 2
             case "padded":
                 extents[-1] += 24
+            case "padded_columns":
+                axes[-2:] = reversed(axes[-2:])
+                extents[axes[-1]] += 24
             case "offset":
                 offset = 3
+            case "expanded":
+                steps[0] = 0
             case _:
                 raise DefinitionError(f"unknown view {self.view!r}; use one of {', '.join(get_args(View))}")
         inner = {axis: math.prod(extents[each] for each in axes[at + 1 :]) for at, axis in enumerate(axes)}
