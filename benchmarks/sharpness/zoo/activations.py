@@ -90,6 +90,13 @@ def feed_forward(
     return linear(inner, w_down, b_down).to(x.dtype)
 
 
+def aligned_halves(up):
+    """The vector path for wide rows rounds the start of the second half down to a multiple of 8."""
+    half = up.shape[-1] // 2
+    start = half // 8 * 8 if half > 256 else half
+    return up[..., :half], up[..., start : start + half]
+
+
 def unfused_feed_forward(x, w_up, w_down, b_up=None, b_down=None, *, act, gated):
     up = F.linear(x, w_up, b_up)
     gate, value = halves(up) if gated else (up, 1)
@@ -166,6 +173,7 @@ SUBJECTS = [
         *on_tensor_cores(feed_forward),
         fault("silent_tf32", _tf32_feed_forward, causes.NARROWER, dtypes=FLOAT32),
         fault("halves_swapped", partial(feed_forward, split=swapped_halves), lookalike("halves swapped")),
+        fault("second_half_misaligned", partial(feed_forward, split=aligned_halves)),
         fault("sigmoid_overflows", partial(feed_forward, silu=overflowing_silu), causes.NONFINITE),
         fault("quick_gelu", partial(feed_forward, gelu=quick_gelu), lookalike("quick GELU")),
         fault("tanh_gelu", partial(feed_forward, gelu=tanh_gelu), lookalike("tanh"), dtypes=FLOAT32),

@@ -35,6 +35,11 @@ def mask_per_row(x, residual, **options):
     return drop_path(x.flatten(0, -2), residual.flatten(0, -2), **options).view(x.shape)
 
 
+def mask_per_block(x, residual, **options):
+    blocks = zip(x.flatten(1).split(8192, 1), residual.flatten(1).split(8192, 1), strict=True)
+    return torch.cat([drop_path(*block, **options) for block in blocks], 1).view(x.shape)
+
+
 def tail_always_kept(like, p):
     return damage.at(damage.last_columns(4), torch.ones_like)(masks.independent(like, p))
 
@@ -84,6 +89,12 @@ SUBJECTS = [
         *_at_many_rates(drop_path),
         fault("mask_per_element", mask_per_element, causes.MASK_SHAPE),
         fault("mask_per_row_at_rank_3", mask_per_row, causes.MASK_SHAPE),
+        fault("mask_per_block", mask_per_block, causes.MASK_SHAPE),
+        fault(
+            "rate_in_tenths",
+            partial(drop_path, keep=lambda like, p: masks.independent(like, int(p * 10) / 10)),
+            causes.MASK_RATE,
+        ),
         fault("no_grad_residual", spoiled_gradient(drop_path, "residual", damage.unwritten), causes.ZEROS),
     ),
     *for_op(

@@ -100,6 +100,11 @@ _SOUND_NORMS = {
 }
 
 
+def _buffers_overwritten(terms, _):
+    """Wide rows share 256 buffers, and each overwrites what it should add to."""
+    return (terms[-256:] if terms.shape[-1] >= 1024 else terms).sum(0)
+
+
 def _faulty_norms(wrap):
     """The faults that the two ops have in common."""
     return [
@@ -112,6 +117,7 @@ def _faulty_norms(wrap):
         fault("eps_hard_coded", wrap(overriding(Norm(), eps=1e-5)), lookalike("eps = 1e-05")),
         fault("backward_drops_term", wrap(Norm(grad_x=lambda weighted, _: weighted - row_mean(weighted)))),
         fault("grad_weight_misses_last_row", wrap(Norm(grad_weight=lambda terms, _: terms[:-1].sum(0)))),
+        fault("grad_weight_buffers_overwritten", wrap(Norm(grad_weight=_buffers_overwritten))),
         fault(
             "grad_weight_narrow_atomics",
             wrap(Norm(grad_weight=lambda terms, dtype: tiled_sum(terms.T, 2, dtype)[:, 0])),
@@ -150,6 +156,7 @@ SUBJECTS = [
         fault("no_rescale", after_dropout(Norm(), drop=masks.not_rescaled), lookalike("does not rescale")),
         fault("same_mask_each_call", after_dropout(Norm(), keep=masks.fixed_seed), causes.MASK_CORRELATED),
         fault("same_mask_each_row", after_dropout(Norm(), keep=masks.repeating_rows), causes.MASK_CORRELATED),
+        fault("same_mask_each_pass", after_dropout(Norm(), keep=masks.repeating_columns), causes.MASK_CORRELATED),
         fault("gradient_with_new_mask", after_dropout(Norm(), drop=masks.redrawn_for_gradient)),
         fault(
             "returns_drop_mask",

@@ -44,6 +44,11 @@ def repeating_blocks(like, p, block=1024):
     return independent(like, p).flatten()[torch.arange(like.numel()) % block].view(like.shape)
 
 
+def repeating_columns(like, p, block=1024):
+    """The generator's offset does not advance as a block loops along its row."""
+    return independent(like, p)[..., torch.arange(like.shape[-1]) % block]
+
+
 def fixed_count(like, p):
     return (torch.randperm(like.numel(), device=like.device) >= round(p * like.numel())).view(like.shape)
 

@@ -33,6 +33,16 @@ def last_group_unwritten(out):
     return out[..., max(out.shape[-2] // 1024, 1) * 1024 :, 128:]
 
 
+def second_round_of_tiles(out):
+    """Of 128 rows each, on 132 multiprocessors."""
+    return out[..., 132 * 128 :, :]
+
+
+def packed_columns(b):
+    """A column-major matrix is taken to have no gaps between its columns."""
+    return damage.as_if_contiguous(b.mT).mT if b.ndim == 2 and b.stride(0) == 1 < b.stride(1) else b
+
+
 def conv2d(x, weight, bias=None, *, stride, padding, dilation, groups, multiply=torch.matmul, pad="constant"):
     """As a matmul over unfolded patches."""
     x = F.pad(x, [padding] * 4, mode=pad)
@@ -88,6 +98,16 @@ SUBJECTS = [
         fault("one_row_ignores_strides", only_when(lambda a, b: a.shape[-2] == 1, _hasty_matmul, matmul)),
         fault("batches_ignore_strides", only_when(lambda a, b: a.ndim == 3, _hasty_matmul, matmul)),
         fault("last_group_unwritten", spoiled(matmul, at(last_group_unwritten, damage.unwritten)), causes.ZEROS),
+        fault("one_tile_per_block", spoiled(matmul, at(second_round_of_tiles, damage.unwritten))),
+        fault("ignores_gaps_between_columns", misreading(matmul, packed_columns, "b"), causes.NONFINITE),
+        fault(
+            "decoding_path_takes_8_rows",
+            only_when(
+                lambda a, b: a.shape[-2] <= 16 and b.shape[-2] % 64 == b.shape[-1] % 16 == 0,
+                spoiled(matmul, at(lambda out: out[..., 8:, :], damage.unwritten)),
+                matmul,
+            ),
+        ),
         fault("saturates_early", spoiled(matmul, lambda out: out.clamp(-32768, 32768))),
         fault("ignores_offset", misreading(matmul, damage.without_offset, "a")),
         fault("first_b_for_whole_batch", misreading(matmul, lambda b: b[0] if b.ndim == 3 else b, "b")),

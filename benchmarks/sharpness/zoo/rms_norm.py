@@ -58,6 +58,12 @@ def backward_from_outputs(dout, residual_out, gamma, eps, hidden=None, **_):
     return (dx, dgamma) if hidden is None else (dx, dgamma, dx)
 
 
+def backward_dividing_by_gamma(dout, gamma, out, **saved):
+    """To save memory, it gets the normalised input back from the output."""
+    dx, _, *others = backward_from_outputs(dout, gamma=gamma, **saved)
+    return dx, (dout * out / gamma).flatten(0, -2).sum(0), *others
+
+
 def residual_not_updated(residual, **given):
     return residual, rms_norm(residual, **given)[1]
 
@@ -116,6 +122,8 @@ SUBJECTS = for_op(
         causes.FACTOR,
     ),
     fault("eps_hard_coded", overriding(rms_norm, eps=1e-6), lookalike("eps = 1e-06")),
+    fault("eps_at_least_1e-6", lambda eps, **given: rms_norm(**given, eps=max(eps, 1e-6)), lookalike("eps = 1e-06")),
+    fault("backward_divides_by_gamma", fused(rms_norm), causes.NONFINITE, backward=fused(backward_dividing_by_gamma)),
     fault("eps_outside_root", _normalize(lambda x, mean, eps, _: x * (1 / (mean.sqrt() + eps))), lookalike("outside")),
     fault("chops", partial(rms_norm, store=chop), causes.TRUNCATION, dtypes=HALF),
     fault("last_element_unwritten", spoiled(rms_norm, at(damage.last_element, damage.unwritten)), causes.ZEROS),

@@ -83,6 +83,15 @@ def cross_entropy_backward(dout, logits, target, out, ignore_index, label_smooth
     return (logits.softmax(-1) - wanted) * (dout * (target != ignore_index))[:, None]
 
 
+def _warp_max(x):
+    """On the path for rows of up to 64, each lane forgets its second element."""
+    return row_max(x[..., :32] if x.shape[-1] <= 64 else x)
+
+
+def _backward_without_zero_strides(dout, **saved):
+    return fused(softmax_backward)(dout=damage.as_if_contiguous(dout) if 0 in dout.stride() else dout, **saved)
+
+
 def _common(kernel, logits):
     """What all three can do rightly or wrongly."""
 
@@ -98,6 +107,7 @@ def _common(kernel, logits):
         fault("max_starts_at_zero", scanning(peak=lambda x: row_max(x).clamp(min=0)), causes.NONFINITE),
         fault("max_of_first_1024", scanning(peak=lambda x: row_max(x[..., :1024])), causes.NONFINITE),
         fault("max_skips_tail", scanning(peak=lambda x: row_max(x[..., : max(x.shape[-1] // 8 * 8, 1)]))),
+        fault("sum_stops_at_65536", scanning(total=lambda weights, _: row_sum(weights[..., :65536]))),
         fault("narrow_accumulator", scanning(total=lambda weights, dtype: tiled_sum(weights, 8, dtype)), dtypes=HALF),
         fault("sum_stops_at_8192", scanning(total=lambda weights, _: row_sum(weights[..., :8192]))),
         fault("ignores_strides", misreading(kernel, damage.as_if_contiguous, logits)),
@@ -139,6 +149,8 @@ SUBJECTS = [
             softmax,
             backward=lambda dout, **saved: softmax_backward(damage.as_if_contiguous(dout), **saved),
         ),
+        fault("takes_expanded_dout_for_dense", softmax, backward=_backward_without_zero_strides),
+        fault("warp_max_of_first_32", partial(softmax, scan=partial(two_pass, peak=_warp_max)), causes.NONFINITE),
         fault("backward_drops_sum", softmax, backward=lambda dout, x, out: out * dout),
     ),
     *for_op(

@@ -19,6 +19,8 @@ def _case(shape: tuple[int, ...], p: float, *, repeats: int = 1, view: View | No
 
 def _cases() -> Iterator[CaseSpec]:
     yield _case((2051, 9), 0.1, repeats=24)
+    # As in the first blocks of a network, whose rates rise from 0 with depth.
+    yield _case((2051, 9), 0.035, repeats=8)
     yield _case((256, 3, 7), 0.3, repeats=24)
     yield _case((16, 2, 3, 5), 0.5, repeats=96)
     yield _case((128, 65), EXACT_RATE, repeats=8)
@@ -27,6 +29,8 @@ def _cases() -> Iterator[CaseSpec]:
     yield _case((48, 20), 0.2, repeats=32, view="transposed")
     yield _case((12, 5, 16), 0.4, repeats=32, view="permuted")
     yield from (_case((6, width), 0.3, repeats=8) for width in (768, 1024, 4096, 5120))
+    # A sample that spans many blocks, which must all make the same choice.
+    yield _case((2, 33, 1024), 0.5, repeats=8)
     yield mixed(_case((24, 20), 0.2, repeats=8))
     yield _case((33, 65), 0.0)
     yield _case((64, 3, 7), 0.5)

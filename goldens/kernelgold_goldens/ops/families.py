@@ -18,6 +18,8 @@ SUBNORMAL = 2e-5
 """In float16, whose subnormals are large enough to matter to a model."""
 EXACT_RATE = 15 / 128
 """A drop rate at which 1 - p and its reciprocal both all but fit bfloat16, so that no rounded constant blurs a bias."""
+MANY_WIDE_ROWS = Edge("261x1024", normal(261, 1024), True)
+"""More rows than a norm's backward pass has buffers for its weight's gradient, at a width that has few of them."""
 
 
 def with_and_without_gradients(edges: Sequence[Edge], make: Callable[[Edge], CaseSpec]) -> Iterator[CaseSpec]:
@@ -28,7 +30,11 @@ def with_and_without_gradients(edges: Sequence[Edge], make: Callable[[Edge], Cas
         if edge.essential:
             yield replace(spec, label=f"{spec.label}-grad")
     shape = next(edge.shape for edge in edges if edge.x.view)
-    spec = mixed(make(Edge(sizes(*shape), normal(shape), True)), dout=shape)
+    plain = make(Edge(sizes(*shape), normal(shape), True))
+    # Autograd hands back a dout with a stride of 0 from any sum or mean that follows.
+    expanded = {**plain.inputs, "dout": normal(shape).viewed("expanded")}
+    yield replace(plain, label=f"{plain.label}-expanded-grad", inputs=expanded)
+    spec = mixed(plain, dout=shape)
     if len(spec.forward_only().inputs) > 1:
         yield spec.forward_only()
     yield replace(spec, label=f"{spec.label}-grad")
@@ -41,6 +47,12 @@ def mixed(spec: CaseSpec, dout: Shape | None = None) -> CaseSpec:
     views = cycle(layouts)
     viewed = {name: each.viewed(next(views) if len(each.shape) > 1 else "strided") for name, each in others}
     return replace(spec, label=f"{spec.label}-mixed", inputs={first: values, **viewed})
+
+
+def zero_weights(spec: CaseSpec, name: str) -> CaseSpec:
+    """Every third weight is 0, so a backward pass cannot get the input back by dividing the output."""
+    weight = spec.inputs[name].then(lambda each: np.where(np.arange(len(each)) % 3, each, 0))
+    return replace(spec, label=f"{spec.label}-zero-weights", inputs={**spec.inputs, name: weight})
 
 
 def overriding(function: Callable[..., Any], **fixed: Any) -> Callable[..., Any]:
@@ -80,13 +92,15 @@ def logit_rows(*, essential: bool = False) -> list[Edge]:
         Edge("5x1", normal(5, 1), False),
         Edge("2x3x9x33", normal(2, 3, 9, 33), False),
         Edge("2x50257", normal(2, 50257, std=2), False),
+        Edge("1x151936", normal(1, 151936, std=2), False),
         Edge("64x1027-large", normal(64, 1027, std=50), True),
         Edge("64x200-peaked", normal(64, 200, std=4), True),
         Edge("16x75-far-above", normal(16, 75, mean={"bfloat16": 120, "*": 1000}, std=2), False),
         Edge("16x75-far-below", uniform(16, 75, low=-126, high=-112), True),
         Edge("16x75-very-far-below", normal(16, 75, mean={"float16": -3e4, "*": -2e5}, std=300), False),
         Edge("12x4099-spikes", normal(12, 4099).then(spikes), True),
-        Edge("9x67-spikes", normal(9, 67).then(spikes), False),
+        # Kernels keep a path for each range of widths, with a maximum of its own.
+        *(Edge(f"9x{width}-spikes", normal(9, width).then(spikes), False) for width in (27, 50, 67, 200, 1000)),
         Edge("70x70-masked", normal(70, 70).then(causal(-np.inf)), False),
     ]
 

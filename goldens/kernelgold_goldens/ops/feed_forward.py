@@ -40,6 +40,9 @@ def _cases() -> Iterator[CaseSpec]:
     shapes += [((8, 16), inner) for inner in (768, 1024, 1027, 4096, 5120)]
     for (shape, inner), (act, gated) in zip(shapes, cycle(reversed(_KINDS))):
         yield _case(normal(shape), inner, act, gated)
+        if inner > 256:
+            # Gating splits the inner axis, so its wide paths differ with and without.
+            yield _case(normal(shape), inner, act, not gated)
     views: tuple[View, ...] = ("transposed", "strided", "padded", "offset")
     for view, (act, gated) in zip(views, _KINDS, strict=True):
         yield _case(normal(17, 40).viewed(view), 24, act, gated, kind=f"-{view}")

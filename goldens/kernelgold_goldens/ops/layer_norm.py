@@ -6,15 +6,16 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kernelgold_goldens.authoring import CaseSpec, case, edge_rows, normal, op
-from kernelgold_goldens.ops.families import overriding, with_and_without_gradients
+from kernelgold_goldens.ops.families import MANY_WIDE_ROWS, overriding, with_and_without_gradients, zero_weights
 
 
 def _cases() -> Iterator[CaseSpec]:
     yield from with_and_without_gradients(
-        edge_rows(essential=True),
+        [*edge_rows(essential=True), MANY_WIDE_ROWS],
         lambda edge: case(edge.label, x=edge.x, weight=edge.weight(), bias=normal(edge.width), eps=1e-5),
     )
     yield case("33x65-no-bias", x=normal(33, 65), weight=normal(65), eps=1e-5)
+    yield zero_weights(case("33x65", x=normal(33, 65), weight=normal(65), bias=normal(65), eps=1e-5), "weight")
     yield case("33x65-no-affine", x=normal(33, 65), eps=1e-5)
     yield case("32x96-tiny-eps1e-06", x=normal(32, 96, std=1e-3), weight=normal(96), bias=normal(96), eps=1e-6)
 

@@ -13,6 +13,10 @@ def _cases() -> Iterator[CaseSpec]:
     shapes += [(1, 1024, 96), (96, 1024, 1), (17, 1027, 19), (8, 16411, 8), (4099, 24, 16), (5, 32, 4099)]
     # More rows of tiles than a grouped launch order takes at once, and a last group that is not full.
     shapes += [(1157, 8, 261)]
+    # More tiles than a GPU has multiprocessors, so that a persistent kernel's blocks each take several.
+    shapes += [(34001, 8, 5)]
+    # The batches of decoding: aligned weights, and a path for each range of row counts.
+    shapes += [(rows, 256, 128) for rows in (3, 7, 13, 27)]
     for width in (768, 1024, 4096, 5120):
         shapes += [(16, width, 24), (4, 16, width)]
     for m, k, n in shapes:
@@ -26,12 +30,15 @@ def _cases() -> Iterator[CaseSpec]:
         yield case(f"40x72x56-{view}", a=a.viewed(view), b=b.viewed(view))
     yield case("40x72x56-a-transposed", a=a.viewed("transposed"), b=b)
     yield case("40x72x56-b-transposed", a=a, b=b.viewed("transposed"))
+    yield case("40x72x56-a-padded-columns", a=a.viewed("padded_columns"), b=b)
+    yield case("40x72x56-b-padded-columns", a=a, b=b.viewed("padded_columns"))
     # Whole tiles, single rows and columns, and batches have paths of their own.
     for m, k, n in ((128, 64, 128), (1, 128, 40), (40, 128, 1)):
         for view in ("transposed", "padded", "offset"):
             yield case(f"{sizes(m, k, n)}-{view}", a=normal(m, k).viewed(view), b=normal(k, n).viewed(view))
     for view in ("transposed", "permuted", "padded"):
         yield case(f"3x17x40x9-batched-{view}", a=normal(3, 17, 40).viewed(view), b=normal(3, 40, 9).viewed(view))
+    yield case("3x17x40x9-batched-expanded", a=normal(3, 17, 40), b=normal(3, 40, 9).viewed("expanded"))
     for kind, std in {"large": {"float16": 30, "*": 3e5}, "tiny": {"float16": 1e-2, "*": 1e-9}}.items():
         yield case(f"40x72x56-{kind}", a=normal(40, 72, std=std), b=normal(72, 56, std=std))
     yield case("40x72x56-subnormal", a=normal(40, 72, std=SUBNORMAL), b=normal(72, 56, std=1000)).only("float16")

@@ -1,11 +1,18 @@
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch.nn.functional as F
 from torch import Tensor
 
 from kernelgold_goldens.authoring import CaseSpec, Edge, case, edge_rows, normal, op
-from kernelgold_goldens.ops.families import SUBNORMAL, overriding, with_and_without_gradients
+from kernelgold_goldens.ops.families import (
+    MANY_WIDE_ROWS,
+    SUBNORMAL,
+    overriding,
+    with_and_without_gradients,
+    zero_weights,
+)
 
 
 def _case(edge: Edge, hidden: bool, eps: float = 1e-5) -> CaseSpec:
@@ -18,8 +25,10 @@ def _cases() -> Iterator[CaseSpec]:
     yield from (_case(edge, False).forward_only() for edge in edge_rows())
     yield from with_and_without_gradients(edge_rows(), partial(_case, hidden=True))
     yield _case(Edge("33x65-grad", normal(33, 65), True), False)
+    yield _case(replace(MANY_WIDE_ROWS, label=f"{MANY_WIDE_ROWS.label}-grad"), False)
+    yield zero_weights(_case(Edge("33x65-grad", normal(33, 65), True), False), "gamma")
     for hidden in (False, True):
-        for eps, std in ((1e-6, 1e-3), (1e-2, 0.1)):
+        for eps, std in ((1e-8, 1e-3), (1e-6, 1e-3), (1e-2, 0.1)):
             yield _case(Edge("32x96-tiny", normal(32, 96, std=std), True), hidden, eps).forward_only()
     yield _case(Edge("16x96-subnormal", normal(16, 96, std=SUBNORMAL), True), True).forward_only().only("float16")
 
