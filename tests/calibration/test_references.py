@@ -154,6 +154,22 @@ def test_the_errors_of_a_running_sum_may_drift_together():
     assert judge_case(golden, {"out": golden.inputs["x"].cumsum(-1)}).passed
 
 
+ROUNDED_ALIKE = {
+    "outlier": lambda x: np.where(np.arange(x.shape[1]) == 0, 5000, x) ** 2,
+    "long_tail": lambda x: np.exp(4 * x),
+    "equal": lambda x: np.broadcast_to(np.abs(x[:, :1]), x.shape),
+}
+
+
+@pytest.mark.parametrize("terms", ROUNDED_ALIKE)
+def test_a_sum_in_one_chain_may_round_its_terms_one_way(terms):
+    spec = case("long", x=normal(64, 8192).then(ROUNDED_ALIKE[terms]), w=W).forward_only()
+    golden = golden_of(lambda x, w: x.sum(-1), "float32", spec)
+    in_one_chain = golden.inputs["x"].cumsum(-1)[:, -1]
+    assert judge_case(golden, {"out": in_one_chain}).passed
+    assert not judge_case(golden, {"out": in_one_chain * np.float32(1 - 2e-4)}).passed
+
+
 def test_a_float32_product_may_be_made_of_three_tf32_ones():
     golden = golden_of(torch.matmul, "float32", case("outer", x=normal(64, 1), w=normal(1, 64)))
     assert judge_case(golden, run(three_tf32, golden, torch.float32)).passed

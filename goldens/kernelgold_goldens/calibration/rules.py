@@ -9,7 +9,7 @@ from torch import Tensor
 
 from kernelgold_goldens.calibration.draw import Draw
 from kernelgold_goldens.calibration.rounding import Precision
-from kernelgold_goldens.calibration.sums import Terms, rounding_deviation
+from kernelgold_goldens.calibration.sums import Terms, rounding_deviation, rounding_drift
 from kernelgold_goldens.torch_tensors import dtype_name
 
 Rule: TypeAlias = Callable[..., Any]
@@ -102,6 +102,8 @@ def _accumulation(
         found = [rounding_deviation(each, start, draw.accumulator_bits)]
         if unit:
             found = [found[0].hypot(unit.deviation(each)), unit.drift(each, apply(torch.sign)[at])]
+        elif not matrix:
+            found.append(rounding_drift(each, lambda change: apply(change)[at], draw.wide.bits))
         return torch.stack(found).nan_to_num(0, 0, 0)
 
     results = tuple(

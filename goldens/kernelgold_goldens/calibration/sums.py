@@ -1,13 +1,18 @@
 """How far a long sum errs: added term by term in float32, or cut toward zero by a matrix unit."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 _SPACING = 0.72
 """The mean of 2^floor(log2 x) / x."""
+_LONGEST_CHAIN = 16384
+"""A sound kernel splits a longer sum. One chain of a million squares loses 0.05%, which would hide real faults."""
 
 
 class Terms(NamedTuple):
@@ -22,6 +27,26 @@ def rounding_deviation(terms: Terms, start: Tensor | float, bits: int) -> Tensor
     """One term after another is the worst sound order. Each step errs by a quarter of the partial sum's last place."""
     partial_sums = terms.squares / 2 + terms.total.square() / 3 + start**2
     return (terms.number * partial_sums).sqrt() * 2.0 ** -(bits + 1)
+
+
+def rounding_drift(terms: Terms, summed: Callable[[Callable[[Tensor], Tensor]], Tensor], bits: int) -> Tensor:
+    """What a chain of additions gains or loses where its terms round one way: equal terms, or many tiny ones.
+
+    `summed` gives each element's sum of a function of its terms.
+    """
+    share = (_LONGEST_CHAIN / terms.number).clamp(max=1)
+    running_total = torch.maximum(terms.total.abs() * share, (terms.squares * share).sqrt())
+    spacing = torch.exp2(running_total.log2().floor() + 1 - bits).nan_to_num(0, 0, 0)
+    drift = torch.zeros_like(terms.total)
+    for each in spacing[(spacing > 0) & (terms.number > 3)].unique():
+        drift = torch.where(spacing == each, summed(partial(_rounding_error, spacing=each)), drift)
+    # Three deviations are left to chance, which `rounding_deviation` covers.
+    chance = 3 * spacing * (terms.number / 12).sqrt()
+    return drift - drift.clamp(-chance, chance)
+
+
+def _rounding_error(values: Tensor, spacing: Tensor) -> Tensor:
+    return (values / spacing).round() * spacing - values
 
 
 @dataclass(frozen=True)
