@@ -119,6 +119,11 @@ SUBJECTS = for_op(
     ),
     fault("products_in_float16", partial(flash, multiply=_float16_product), dtypes=("bfloat16", "float32")),
     fault("checks_layout_of_q_only", damage.checking_layout_of(flash, "q", "k", "v")),
+    fault("ignores_offset", misreading(flash, damage.without_offset, "k")),
+    fault(
+        "decoding_reads_first_cache",
+        only_when(lambda q, **_: q.shape[-2] == 1, misreading(flash, lambda k: k[:1].expand_as(k), "k"), flash),
+    ),
     fault("backward_takes_256_keys", flash, backward=backward_over(lambda q: 256)),
     fault("backward_takes_as_many_keys_as_queries", flash, backward=backward_over(lambda q: q.shape[-2])),
     fault(

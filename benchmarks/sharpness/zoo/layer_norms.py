@@ -110,6 +110,11 @@ def _faulty_norms(wrap):
     return [
         fault("one_pass_variance", wrap(Norm(moments=one_pass)), dtypes=("float32",)),
         fault(
+            "one_pass_variance_in_wide_rows",
+            wrap(Norm(moments=lambda x: (one_pass if x.shape[-1] >= 1024 else two_pass)(x))),
+            dtypes=("float32",),
+        ),
+        fault(
             "unbiased_variance",
             wrap(Norm(moments=lambda x: (row_mean(x), x.var(-1, keepdim=True)))),
             lookalike("width less one"),

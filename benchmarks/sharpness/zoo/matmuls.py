@@ -108,6 +108,11 @@ SUBJECTS = [
                 matmul,
             ),
         ),
+        fault(
+            "one_row_through_float16",
+            only_when(lambda a, b: a.shape[-2] == 1, misreading(matmul, arithmetic.through_float16, "a"), matmul),
+            dtypes=("bfloat16",),
+        ),
         fault("saturates_early", spoiled(matmul, lambda out: out.clamp(-32768, 32768))),
         fault("ignores_offset", misreading(matmul, damage.without_offset, "a")),
         fault("first_b_for_whole_batch", misreading(matmul, lambda b: b[0] if b.ndim == 3 else b, "b")),

@@ -81,6 +81,7 @@ def _normalize(function):
     return partial(rms_norm, normalize=function)
 
 
+_narrow_squares = _mean(lambda squares, dtype: row_mean(through(squares, dtype)))
 _short_sum = _mean(lambda squares, _: row_sum(squares[..., :-8]) / squares.shape[-1])
 
 SUBJECTS = for_op(
@@ -97,12 +98,7 @@ SUBJECTS = for_op(
     sound(
         "declared_flush", misreading(rms_norm, arithmetic.flushed, "residual", "hidden"), allow=("flush_subnormals",)
     ),
-    fault(
-        "square_overflows",
-        _mean(lambda squares, dtype: row_mean(through(squares, dtype))),
-        causes.ZEROS,
-        dtypes=("float16",),
-    ),
+    fault("square_overflows", _narrow_squares, causes.ZEROS, dtypes=("float16",)),
     fault("narrow_accumulator", _mean(lambda squares, dtype: tiled_mean(squares, 8, dtype)), dtypes=HALF),
     fault(
         "tail_left_out_of_sum",
@@ -132,6 +128,17 @@ SUBJECTS = for_op(
     fault("ignores_stride_of_gamma", misreading(rms_norm, damage.as_if_contiguous, "gamma"), causes.NONFINITE),
     fault("checks_layout_of_residual_only", damage.checking_layout_of(rms_norm, "residual", "hidden")),
     fault("rank_3_as_one_row", _mean(mean_per_sample)),
+    fault(
+        "eps_hard_coded_in_wide_rows",
+        only_when(lambda gamma, **_: len(gamma) >= 1024, overriding(rms_norm, eps=1e-5), rms_norm),
+        lookalike("eps = 1e-05"),
+    ),
+    fault(
+        "square_overflows_in_wide_rows",
+        only_when(lambda gamma, **_: len(gamma) >= 1024, _narrow_squares, rms_norm),
+        causes.ZEROS,
+        dtypes=("float16",),
+    ),
     fault("short_sum_at_5120", only_when(lambda gamma, **_: len(gamma) == 5120, _short_sum, rms_norm)),
     fault(
         "flushes_subnormals",

@@ -151,6 +151,15 @@ SUBJECTS = [
         ),
         fault("takes_expanded_dout_for_dense", softmax, backward=_backward_without_zero_strides),
         fault("warp_max_of_first_32", partial(softmax, scan=partial(two_pass, peak=_warp_max)), causes.NONFINITE),
+        fault(
+            "wide_max_starts_at_zero",
+            only_when(
+                lambda x: x.shape[-1] > 1024,
+                partial(softmax, scan=partial(two_pass, peak=lambda x: row_max(x).clamp(min=0))),
+                softmax,
+            ),
+            causes.NONFINITE,
+        ),
         fault("backward_drops_sum", softmax, backward=lambda dout, x, out: out * dout),
     ),
     *for_op(

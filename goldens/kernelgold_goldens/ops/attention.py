@@ -23,15 +23,16 @@ def _case(edge: Edge, causal: bool) -> CaseSpec:
 
 def _cases() -> Iterator[CaseSpec]:
     shapes = [((1, 1, 1, 16), False), ((1, 2, 7, 8), True), ((2, 3, 33, 40), True), ((1, 2, 128, 64), True)]
-    shapes += [((1, 2, 65, 128), False), ((1, 1, 257, 80), False), ((1, 1, 37, 256), False), ((3, 12, 16, 32), False)]
-    shapes += [((1, 1, 70, 96), False), ((1, 1, 515, 16), False), ((1, 1, 261, 16), True)]
-    views: tuple[View, ...] = ("permuted", "transposed", "padded")
+    shapes += [((1, 2, 65, 128), True), ((1, 1, 257, 80), False), ((1, 1, 37, 256), False), ((3, 12, 16, 32), False)]
+    shapes += [((1, 1, 70, 96), True), ((1, 1, 515, 16), False), ((1, 1, 261, 16), True)]
+    views: tuple[View, ...] = ("permuted", "transposed", "padded", "offset")
     edges = [
         *(Edge(sizes(*shape), normal(shape), vital) for shape, vital in shapes),
         *(Edge(f"2x3x19x32-{view}", normal(2, 3, 19, 32).viewed(view), view == "permuted") for view in views),
         Edge("2x2x64x64-permuted", normal(2, 2, 64, 64).viewed("permuted"), False),
         Edge("1x2x70x32-peaked", normal(1, 2, 70, 32, std=1.8), True),
         Edge("1x2x70x32-large", normal(1, 2, 70, 32, std=6), False),
+        *(Edge(f"1x1x128x{depth}-large", normal(1, 1, 128, depth, std=6), False) for depth in (64, 128)),
         Edge("1x2x70x32-negative", normal(1, 2, 70, 32, mean=4.6, std=0.3), False),
         Edge("1x2x70x32-tiny", normal(1, 2, 70, 32, std=0.02), False),
     ]
@@ -47,6 +48,8 @@ def _cases() -> Iterator[CaseSpec]:
         yield case(
             f"1x2x{queries}x16-{keys}-keys", q=normal(1, 2, queries, 16), k=cache, v=cache, causal=False
         ).forward_only()
+    cache = normal(3, 2, 300, 64)
+    yield case("3x2x1x64-300-keys", q=normal(3, 2, 1, 64), k=cache, v=cache, causal=False).forward_only()
     for queries, keys in ((19, 150), (70, 9)):
         cache = normal(1, 2, keys, 16)
         yield case(f"1x2x{queries}x16-{keys}-keys-grad", q=normal(1, 2, queries, 16), k=cache, v=cache, causal=False)

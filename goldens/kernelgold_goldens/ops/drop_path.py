@@ -34,6 +34,7 @@ def _cases() -> Iterator[CaseSpec]:
     yield mixed(_case((24, 20), 0.2, repeats=8))
     yield _case((33, 65), 0.0)
     yield _case((64, 3, 7), 0.5)
+    yield _case((6, 1024), 0.3)
     yield _case((17, 72), 0.3, view="strided")
 
 

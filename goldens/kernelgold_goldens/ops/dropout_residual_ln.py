@@ -7,7 +7,7 @@ from torch import Tensor
 
 from kernelgold_goldens.authoring import CaseSpec, Edge, case, edge_rows, normal, op
 from kernelgold_goldens.ops import layer_norm
-from kernelgold_goldens.ops.families import MANY_WIDE_ROWS, drop, mixed, random, zero_weights
+from kernelgold_goldens.ops.families import MANY_WIDE_ROWS, drop, mixed, norm_extremes, random, zero_weights
 
 
 def _case(edge: Edge, p: float = 0.0, training: bool = True, eps: float = 1e-5) -> CaseSpec:
@@ -29,15 +29,18 @@ def _case(edge: Edge, p: float = 0.0, training: bool = True, eps: float = 1e-5) 
 
 
 def _cases() -> Iterator[CaseSpec]:
-    yield from map(_case, [*edge_rows(), MANY_WIDE_ROWS])
+    yield from map(_case, [*edge_rows(), *norm_extremes(), MANY_WIDE_ROWS])
     plain = Edge("33x65", normal(33, 65), True)
     yield mixed(_case(plain))
     yield zero_weights(_case(plain), "weight")
     yield from (_case(plain, p, training=False) for p in (0.0, 0.3))
+    yield _case(Edge("3x1024", normal(3, 1024), True), 0.1, training=False)
     for eps, std in ((1e-12, 2e-3), (1e-6, 1e-3), (1e-2, 0.1)):
         yield _case(Edge("32x96-tiny", normal(32, 96, std=std), True), eps=eps)
     yield _case(Edge("96x131", normal(96, 131), True), 0.1)
     yield _case(Edge("3x4x1024", normal(3, 4, 1024), True), 0.5)
+    # More rows than a grid has blocks, each of which must move on in its generator.
+    yield _case(Edge("1031x16", normal(1031, 16), True), 0.2)
     # A row that takes several passes of a block, each of which needs draws of its own.
     yield _case(Edge("2x5120", normal(2, 5120), True), 0.3)
     yield _case(Edge("64x128-transposed", normal(64, 128).viewed("transposed"), True), 0.8)

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from kernelgold_goldens.authoring import CaseSpec, Edge, edge_rows, normal, uniform
-from kernelgold_goldens.authoring.edges import sizes
+from kernelgold_goldens.authoring import CaseSpec, Edge, Values, edge_rows, normal, uniform
+from kernelgold_goldens.authoring.edges import LARGE, LARGE_MEAN, sizes
 from kernelgold_goldens.authoring.values import Shape, View
 from kernelgold_goldens.tensors import Array
 
@@ -20,6 +20,9 @@ EXACT_RATE = 15 / 128
 """A drop rate at which 1 - p and its reciprocal both all but fit bfloat16, so that no rounded constant blurs a bias."""
 MANY_WIDE_ROWS = Edge("261x1024", normal(261, 1024), True)
 """More rows than a norm's backward pass has buffers for its weight's gradient, at a width that has few of them."""
+_FAR_ABOVE = normal(16, 75, mean={"bfloat16": 120, "*": 1000}, std=2)
+_FAR_BELOW = uniform(16, 75, low=-126, high=-112)
+_VERY_FAR_BELOW = normal(16, 75, mean={"float16": -3e4, "*": -2e5}, std=300)
 
 
 def with_and_without_gradients(edges: Sequence[Edge], make: Callable[[Edge], CaseSpec]) -> Iterator[CaseSpec]:
@@ -75,6 +78,25 @@ def away_from_zero(x: Array) -> Array:
     return np.asarray(x + np.copysign(0.5, x))
 
 
+def extremes(*kinds: Values) -> list[Edge]:
+    """A row of each kind at each range of widths, since kernels keep a path for each range with guards of its own."""
+
+    def rows(rng: np.random.Generator, shape: Shape, dtype: str) -> Array:
+        return np.stack([kind.draw(rng, shape[1:], dtype) for kind in kinds])
+
+    shapes = [(len(kinds), width) for width in (32, 256, 1024, 2048, 4099, 8192)]
+    return [Edge(f"{sizes(*shape)}-extremes", Values(shape, rows), True) for shape in shapes]
+
+
+def norm_extremes() -> list[Edge]:
+    return extremes(normal(std=2e-3), normal(std=LARGE), normal(mean=LARGE_MEAN), uniform(low=-9, high=-3), normal())
+
+
+def logit_extremes() -> list[Edge]:
+    masked = normal().then(lambda x: np.where(np.arange(len(x)) < len(x) // 3, x, -np.inf))
+    return extremes(_FAR_ABOVE, _FAR_BELOW, _VERY_FAR_BELOW, masked, normal(std=4), normal(std=50))
+
+
 def logit_rows(*, essential: bool = False) -> list[Edge]:
     """The edge inputs of the softmax family, whose exponentials overflow and underflow long before its inputs do."""
 
@@ -95,9 +117,9 @@ def logit_rows(*, essential: bool = False) -> list[Edge]:
         Edge("1x151936", normal(1, 151936, std=2), False),
         Edge("64x1027-large", normal(64, 1027, std=50), True),
         Edge("64x200-peaked", normal(64, 200, std=4), True),
-        Edge("16x75-far-above", normal(16, 75, mean={"bfloat16": 120, "*": 1000}, std=2), False),
-        Edge("16x75-far-below", uniform(16, 75, low=-126, high=-112), True),
-        Edge("16x75-very-far-below", normal(16, 75, mean={"float16": -3e4, "*": -2e5}, std=300), False),
+        Edge("16x75-far-above", _FAR_ABOVE, False),
+        Edge("16x75-far-below", _FAR_BELOW, True),
+        Edge("16x75-very-far-below", _VERY_FAR_BELOW, False),
         Edge("12x4099-spikes", normal(12, 4099).then(spikes), True),
         # Kernels keep a path for each range of widths, with a maximum of its own.
         *(Edge(f"9x{width}-spikes", normal(9, width).then(spikes), False) for width in (27, 50, 67, 200, 1000)),

@@ -48,6 +48,9 @@ def _cases() -> Iterator[CaseSpec]:
         yield _case(normal(17, 40).viewed(view), 24, act, gated, kind=f"-{view}")
     yield mixed(_case(normal(17, 40), 24, "silu", True))
     for act, gated in _KINDS:
+        # Decoding's single row and whole tiles have paths of their own, which must also serve every kind.
+        yield _case(normal(1, 64), 128, act, gated)
+        yield _case(normal(64, 64), 128, act, gated, "")
         yield _case(normal(17, 32, std=3e5), 24, act, gated, kind="-huge").only("bfloat16", "float32")
         yield _case(normal(64, 32, std=35), 64, act, gated, kind="-large")
         # Where approximations of the activation differ most, with weights that add their errors up.

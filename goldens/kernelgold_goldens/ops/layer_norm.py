@@ -6,12 +6,18 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from kernelgold_goldens.authoring import CaseSpec, case, edge_rows, normal, op
-from kernelgold_goldens.ops.families import MANY_WIDE_ROWS, overriding, with_and_without_gradients, zero_weights
+from kernelgold_goldens.ops.families import (
+    MANY_WIDE_ROWS,
+    norm_extremes,
+    overriding,
+    with_and_without_gradients,
+    zero_weights,
+)
 
 
 def _cases() -> Iterator[CaseSpec]:
     yield from with_and_without_gradients(
-        [*edge_rows(essential=True), MANY_WIDE_ROWS],
+        [*edge_rows(essential=True), *norm_extremes(), MANY_WIDE_ROWS],
         lambda edge: case(edge.label, x=edge.x, weight=edge.weight(), bias=normal(edge.width), eps=1e-5),
     )
     yield case("33x65-no-bias", x=normal(33, 65), weight=normal(65), eps=1e-5)

@@ -2,7 +2,7 @@ import torch
 from torch import Tensor
 
 from kernelgold_goldens.authoring import case, op
-from kernelgold_goldens.ops.families import logit_rows, with_and_without_gradients
+from kernelgold_goldens.ops.families import logit_extremes, logit_rows, with_and_without_gradients
 
 
 def native(x: Tensor) -> Tensor:
@@ -10,7 +10,9 @@ def native(x: Tensor) -> Tensor:
 
 
 @op(
-    cases=with_and_without_gradients(logit_rows(essential=True), lambda edge: case(edge.label, x=edge.x)),
+    cases=with_and_without_gradients(
+        [*logit_rows(essential=True), *logit_extremes()], lambda edge: case(edge.label, x=edge.x)
+    ),
     gradients="x",
     native=native,
     formulas=[native],

@@ -13,6 +13,8 @@ def _cases() -> Iterator[CaseSpec]:
     shapes += [(1, 1024, 96), (96, 1024, 1), (17, 1027, 19), (8, 16411, 8), (4099, 24, 16), (5, 32, 4099)]
     # More rows of tiles than a grouped launch order takes at once, and a last group that is not full.
     shapes += [(1157, 8, 261)]
+    # Large outputs get the largest tiles, whole or cut.
+    shapes += [(512, 32, 512), (520, 40, 515)]
     # More tiles than a GPU has multiprocessors, so that a persistent kernel's blocks each take several.
     shapes += [(34001, 8, 5)]
     # The batches of decoding: aligned weights, and a path for each range of row counts.
@@ -22,6 +24,7 @@ def _cases() -> Iterator[CaseSpec]:
     for m, k, n in shapes:
         yield case(sizes(m, k, n), a=normal(m, k), b=normal(k, n))
     yield case("3x17x40x9-batched", a=normal(3, 17, 40), b=normal(3, 40, 9))
+    yield case("3x64x64x64-batched", a=normal(3, 64, 64), b=normal(3, 64, 64))
     yield case("3x17x40x9-shared", a=normal(3, 17, 40), b=normal(40, 9))
 
     a, b = normal(40, 72), normal(72, 56)
@@ -40,7 +43,8 @@ def _cases() -> Iterator[CaseSpec]:
         yield case(f"3x17x40x9-batched-{view}", a=normal(3, 17, 40).viewed(view), b=normal(3, 40, 9).viewed(view))
     yield case("3x17x40x9-batched-expanded", a=normal(3, 17, 40), b=normal(3, 40, 9).viewed("expanded"))
     for kind, std in {"large": {"float16": 30, "*": 3e5}, "tiny": {"float16": 1e-2, "*": 1e-9}}.items():
-        yield case(f"40x72x56-{kind}", a=normal(40, 72, std=std), b=normal(72, 56, std=std))
+        for m, k, n in ((40, 72, 56), (128, 64, 128), (1, 128, 40)):
+            yield case(f"{sizes(m, k, n)}-{kind}", a=normal(m, k, std=std), b=normal(k, n, std=std))
     yield case("40x72x56-subnormal", a=normal(40, 72, std=SUBNORMAL), b=normal(72, 56, std=1000)).only("float16")
     yield case("40x72x56-highest", a=uniform(40, 72, low=28, high=30), b=uniform(72, 56, low=28, high=31)).only(
         "float16"

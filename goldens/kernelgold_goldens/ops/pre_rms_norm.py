@@ -9,6 +9,7 @@ from kernelgold_goldens.authoring import CaseSpec, Edge, case, edge_rows, normal
 from kernelgold_goldens.ops.families import (
     MANY_WIDE_ROWS,
     SUBNORMAL,
+    norm_extremes,
     overriding,
     with_and_without_gradients,
     zero_weights,
@@ -22,14 +23,16 @@ def _case(edge: Edge, hidden: bool, eps: float = 1e-5) -> CaseSpec:
 
 
 def _cases() -> Iterator[CaseSpec]:
-    yield from (_case(edge, False).forward_only() for edge in edge_rows())
-    yield from with_and_without_gradients(edge_rows(), partial(_case, hidden=True))
+    edges = [*edge_rows(), *norm_extremes()]
+    yield from (_case(edge, False).forward_only() for edge in edges)
+    yield from with_and_without_gradients(edges, partial(_case, hidden=True))
     yield _case(Edge("33x65-grad", normal(33, 65), True), False)
     yield _case(replace(MANY_WIDE_ROWS, label=f"{MANY_WIDE_ROWS.label}-grad"), False)
     yield zero_weights(_case(Edge("33x65-grad", normal(33, 65), True), False), "gamma")
     for hidden in (False, True):
         for eps, std in ((1e-8, 1e-3), (1e-6, 1e-3), (1e-2, 0.1)):
             yield _case(Edge("32x96-tiny", normal(32, 96, std=std), True), hidden, eps).forward_only()
+        yield _case(Edge("3x4096-tiny", normal(3, 4096, std=1e-3), True), hidden, 1e-6).forward_only()
     yield _case(Edge("16x96-subnormal", normal(16, 96, std=SUBNORMAL), True), True).forward_only().only("float16")
 
 

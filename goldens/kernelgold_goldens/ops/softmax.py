@@ -4,11 +4,12 @@ import torch
 from torch import Tensor
 
 from kernelgold_goldens.authoring import CaseSpec, case, normal, op
-from kernelgold_goldens.ops.families import logit_rows, with_and_without_gradients
+from kernelgold_goldens.ops.families import logit_extremes, logit_rows, with_and_without_gradients
 
 
 def _cases() -> Iterator[CaseSpec]:
-    yield from with_and_without_gradients(logit_rows(), lambda edge: case(edge.label, x=edge.x))
+    edges = [*logit_rows(), *logit_extremes()]
+    yield from with_and_without_gradients(edges, lambda edge: case(edge.label, x=edge.x))
     # In a wide row, the sum of dout * out all but cancels unless dout has a mean.
     yield case("2x16411-dout-mean-grad", x=normal(2, 16411, std=0.5), dout=normal(2, 16411, mean=2))
 
