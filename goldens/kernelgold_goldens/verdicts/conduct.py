@@ -35,6 +35,8 @@ def missing_outputs(case: Case, submitted: Tensors) -> Iterator[Finding]:
 
 def extra_calls(case: Case, submitted: Tensors) -> list[int]:
     """The numbers of the submitted calls beyond those that the case asks for."""
+    if submitted.keys() <= case.outputs.keys():
+        return []
     suffixes = (name.rpartition("@") for name in submitted if name not in case.outputs)
     calls = {int(call) for name, _, call in suffixes if name in case.outputs and call.isdecimal() and len(call) < 10}
     return sorted(call for call in calls if call >= case.repeats)

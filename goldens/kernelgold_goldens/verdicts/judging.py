@@ -12,9 +12,7 @@ from kernelgold_goldens.verdicts import conduct
 from kernelgold_goldens.verdicts.checks import expect
 from kernelgold_goldens.verdicts.comparison import Comparison
 from kernelgold_goldens.verdicts.policy import judge_output
-from kernelgold_goldens.verdicts.records import CaseReport, Observations
-
-_NOTHING_SEEN = Observations()
+from kernelgold_goldens.verdicts.records import NOTHING_SEEN, CaseReport, Observations
 
 
 def comparisons(golden: Golden, submitted: Tensors, allow: Collection[str] = ()) -> list[Comparison]:
@@ -28,7 +26,7 @@ def judge_case(
     *,
     rules: Sequence[PolicyRule] = (),
     allow: Collection[str] = (),
-    observations: Observations = _NOTHING_SEEN,
+    observations: Observations = NOTHING_SEEN,
     min_speedup: float | None = None,
 ) -> CaseReport:
     case = golden.case

@@ -32,6 +32,6 @@ def judge_output(golden: Golden, comparison: Comparison, rules: Sequence[PolicyR
         policy,
         dtype=output.dtype,
         noise=comparison.noise,
-        others=[each for each in beside if each and each != policy],
+        others=[each for each in beside if each and (each.name, each.thresholds) != (policy.name, policy.thresholds)],
         lookalikes=comparison.lookalikes,
     )

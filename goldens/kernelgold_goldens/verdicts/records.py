@@ -37,6 +37,9 @@ class Observations(Model, extra="forbid"):
     timing: Timing | None = None
 
 
+NOTHING_SEEN = Observations()
+
+
 class CaseReport(Model):
     passed: bool
     margin: float

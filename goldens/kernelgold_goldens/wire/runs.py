@@ -8,7 +8,7 @@ from pydantic import Base64Bytes, Field, JsonValue
 from kernelgold_goldens.golden.case import Allowance, Case, CaseId
 from kernelgold_goldens.judge.report import Finding
 from kernelgold_goldens.model import Model
-from kernelgold_goldens.verdicts.records import CaseReport, Observations, Timing
+from kernelgold_goldens.verdicts.records import NOTHING_SEEN, CaseReport, Observations, Timing
 from kernelgold_goldens.wire.common import MAX_CASES, Digest, Line, Name
 
 Status: TypeAlias = Literal["pass", "fail", "error", "unsupported", "missing"]
@@ -67,7 +67,7 @@ class Submission(Model, extra="forbid"):
     status: Literal["error", "unsupported"] | None = None
     message: Annotated[str, Field(max_length=65536)] = ""
     """With `status`: one line on why, then any traceback or stderr."""
-    observations: Observations = Field(default_factory=Observations)
+    observations: Observations = Field(default_factory=lambda: NOTHING_SEEN)
 
 
 class Batch(Model, extra="forbid"):

@@ -49,6 +49,7 @@ def serve(data: Path | None, host: str, port: int) -> None:
             app, log_config=None, access_log=False, ws="none", timeout_keep_alive=75, timeout_graceful_shutdown=30
         )
         gc.freeze()  # Else every full collection walks all that was imported, in the middle of some request.
+        gc.set_threshold(20_000)  # A batch's reports then die before any collection has to walk them.
         # Uvicorn raises the signal again once it has stopped. By default that would skip closing the database.
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):

@@ -4,7 +4,6 @@ import os
 import threading
 import time
 from functools import partial
-from pathlib import Path
 
 from prometheus_client import Histogram
 
@@ -35,10 +34,6 @@ def judge(service: Service, run: RunRow, golden_blob: str, body: Body, observati
         return judge_case(
             golden, outputs, rules=run.rules, allow=run.allow, observations=observations, min_speedup=run.min_speedup
         )
-
-
-def is_large(service: Service, body: Body) -> bool:
-    return isinstance(body.source, Path) and body.size > service.settings.queue_bytes
 
 
 def judge_on_queue(service: Service, run: RunRow, golden_blob: str, body: Body, seen: Observations) -> CaseReport:

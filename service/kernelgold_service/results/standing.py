@@ -59,11 +59,13 @@ class Standing:
         return self._run.on_main and case_id in self._rows and self._rows[case_id].run_id > self._run.id
 
     def _after(self, case_id: int, result_id: int, status: Status) -> dict[str, Any]:
-        before = self._rows[case_id]._asdict() if case_id in self._rows else {}
-        row = {name: before.get(name) for name in ("last_good_id", "last_good_at", "first_bad_id")}
+        before = self._rows.get(case_id)
+        row: dict[str, Any]
         if status == "pass":
             row = {"last_good_id": result_id, "last_good_at": self._run.active_at, "first_bad_id": None}
-        elif status in BAD:
+        else:
+            row = {name: getattr(before, name, None) for name in ("last_good_id", "last_good_at", "first_bad_id")}
+        if status in BAD:
             row["first_bad_id"] = row["first_bad_id"] or result_id
         return row | {
             "series_id": self._run.series_id,
@@ -71,5 +73,5 @@ class Standing:
             "result_id": result_id,
             "run_id": self._run.id,
             "status": status,
-            "previous_status": before.get("status"),
+            "previous_status": before.status if before else None,
         }

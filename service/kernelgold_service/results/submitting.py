@@ -135,7 +135,9 @@ def _judge(service: Service, run: RunRow, slot: Slot, entry: Entry) -> Outcome:
         assert entry.status
         return Outcome(entry.status, observations=entry.observations, log=entry.log)
     arguments = service, run, slot.golden_blob, body, entry.observations
-    if judging.is_large(service, body):
+    if isinstance(body.source, bytes):
+        report = judging.judge(*arguments)
+    elif body.size > service.settings.queue_bytes:
         report = judging.judge_on_queue(*arguments)
         body = service.blobs.after_record(body)
     else:

@@ -84,12 +84,11 @@ class Blobs:
     @contextmanager
     def staging(self, body: Body) -> Iterator[None]:
         """Stage a body in another thread, for the length of the block."""
-        staged = _STAGERS.submit(self.stage, body) if isinstance(body.source, Path) else None
+        staged = _STAGERS.submit(self.stage, body)
         try:
             yield
         finally:
-            if staged:
-                staged.result()
+            staged.result()
 
     def after_record(self, body: Body) -> Body:
         """The same body, at the place to which `record` may have moved its file."""

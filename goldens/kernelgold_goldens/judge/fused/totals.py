@@ -61,6 +61,6 @@ def _worst(unfinished: dict[int, Array], start: int, sums: Array, is_last: bool)
         with np.errstate(over="ignore"):
             sums = unfinished.pop(start) + sums
     if is_last:
-        return float(sums.max())
+        return float(sums[sums.argmax()])  # On a few sums, max() costs several times this.
     unfinished[start] = sums.astype(np.float64)
     return 0.0
