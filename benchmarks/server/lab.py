@@ -1,4 +1,4 @@
-"""A lab's history, ending in a very bad night. The first and last are really run; those between are copies in SQL."""
+"""A lab's history. Its first and last nights are really run; those between are copies in SQL."""
 
 import base64
 import json
@@ -23,12 +23,12 @@ def publish_lab(server, cases):
     return goldens
 
 
-def run_night(server, goldens, last=False):
-    """Each target fails 2% of the cases. On the last night every other op breaks on all, and two have become slow."""
+def run_night(server, goldens, slow=False, broken=False):
+    """Each target fails 2% of the cases. With `broken`, every other op fails on all; with `slow`, two slow down."""
     _run(server, goldens, TARGETS[0], "idea", bad=(), time=100)  # On a branch, and never finished.
     for number, target in enumerate(TARGETS):
-        bad = {n for n in range(len(goldens)) if n % 50 == number or (last and n % 2 == 0)}
-        finish(server, _run(server, goldens, target, "main", bad, time=200 if last and target in _SLOWED else 100))
+        bad = {n for n in range(len(goldens)) if n % 50 == number or (broken and n % 2 == 0)}
+        finish(server, _run(server, goldens, target, "main", bad, time=200 if slow and target in _SLOWED else 100))
     with closing(sqlite3.connect(server.data / "kernelgold.db")) as database:
         eventually(lambda: not database.execute("SELECT 1 FROM watches WHERE due_at IS NOT NULL").fetchall(), 1800)
 

@@ -48,7 +48,7 @@ def requests(server, run, number):
     return found
 
 
-def build(small, large, results, cases):
+def build(small, large, results, cases, broken):
     with start_server(small) as server:
         goldens = lab.publish_lab(server, cases)
         lab.run_night(server, goldens)
@@ -59,7 +59,7 @@ def build(small, large, results, cases):
     for data in (small, large):
         lab.slow_down(data)
         with start_server(data) as server:
-            lab.run_night(server, goldens, last=True)
+            lab.run_night(server, goldens, slow=True, broken=broken)
 
 
 def measure(callers, rounds):
@@ -78,11 +78,12 @@ def measure(callers, rounds):
 @click.option("--cases", default=1000, type=click.IntRange(400), show_default=True, help="Run on ten targets nightly.")
 @click.option("--rounds", default=7, type=click.IntRange(1, len(lab.TARGETS)), show_default=True)
 @click.option("--keep", type=click.Path(path_type=Path), help="Keep the histories in this folder, and reuse them.")
-def main(results, cases, rounds, keep):
+@click.option("--broken", is_flag=True, help="End with a night on which half of all cases fail.")
+def main(results, cases, rounds, keep, broken):
     with TemporaryDirectory() as temporary:
         folders = [Path(keep or temporary, name) for name in ("small", "large")]
         if not folders[1].exists():
-            build(*folders, results, cases)
+            build(*folders, results, cases, broken)
         with start_server(folders[0]) as small, start_server(folders[1]) as large:
             servers = small, large
             callers = [Caller(server.url, server.token) for server in servers]
