@@ -182,6 +182,23 @@ def test_a_tensor_core_may_cut_a_long_sum_of_one_sign():
     assert judge_case(golden, outputs).passed
 
 
+@pytest.mark.parametrize("width", [96, 200, 1027])
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_a_log_softmax_may_round_the_log_of_each_rows_sum(dtype, width):
+    def loss(x, w):
+        return F.cross_entropy(x, torch.arange(256) % width, reduction="none")
+
+    def written_out(x, w):
+        return x.exp().sum(-1).log() - x[torch.arange(256), torch.arange(256) % width]
+
+    spec = case("flat", x=normal(256, width, std=2e-3), w=W)
+    golden = golden_of(written_out, dtype, spec, gradients="x", formulas=[loss])
+    outputs = run(loss, golden, getattr(torch, dtype))
+    assert judge_case(golden, outputs).passed
+    outputs["grad_x"] = (outputs["grad_x"].astype(np.float32) * 1.05).astype(outputs["grad_x"].dtype)
+    assert not judge_case(golden, outputs).passed
+
+
 def test_a_sigmoid_may_go_through_tanh():
     golden = golden_of(lambda x, w: F.silu(x), "float32", case("wide", x=uniform(64, 64, low=-20, high=20), w=W))
     assert judge_case(golden, run(lambda x, w: x * (0.5 + 0.5 * (x / 2).tanh()), golden, torch.float32)).passed

@@ -62,10 +62,13 @@ def _softmax(draw: Draw, x: Tensor, dim: int, half_to_float: bool = False) -> Te
 
 
 def _log_softmax(draw: Draw, x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
+    peak = x.amax(dim, keepdim=True)
+    shifted = x - peak
+    log_total = shifted.exp().sum(dim, keepdim=True).log()
     if draw.fused:
-        return _stored(draw, x - x.logsumexp(dim, keepdim=True))
-    shifted = x - x.amax(dim, keepdim=True)
-    return shifted - shifted.exp().sum(dim, keepdim=True).log()
+        # PyTorch's CPU kernel holds the logarithm in the input's dtype, which moves a row's gradient as one.
+        return _stored(draw, x - (_stored(draw, log_total) + peak))
+    return shifted - log_total
 
 
 def _layer_norm(
