@@ -77,8 +77,8 @@ def measure(callers, rounds):
 @click.option("--results", default=5_000_000, show_default=True)
 @click.option("--cases", default=1000, type=click.IntRange(400), show_default=True, help="Run on ten targets nightly.")
 @click.option("--rounds", default=7, type=click.IntRange(1, len(lab.TARGETS)), show_default=True)
-@click.option("--keep", type=click.Path(path_type=Path), help="Keep the histories in this folder, and reuse them.")
-@click.option("--broken", is_flag=True, help="End with a night on which half of all cases fail.")
+@click.option("--keep", type=click.Path(path_type=Path), help="Keep the histories here, and reuse them as built.")
+@click.option("--broken", is_flag=True, help="Build them to end with a night on which half of all cases fail.")
 def main(results, cases, rounds, keep, broken):
     with TemporaryDirectory() as temporary:
         folders = [Path(keep or temporary, name) for name in ("small", "large")]
