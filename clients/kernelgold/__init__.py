@@ -1,5 +1,6 @@
 """The kernelgold client and agent."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from kernelgold.errors import KernelsError, ServerError, UnreachableError
@@ -7,15 +8,16 @@ from kernelgold.progress import Progress
 from kernelgold_goldens.errors import KernelgoldError
 
 if TYPE_CHECKING:
+    from kernelgold.checking.checks import check
     from kernelgold.client import Client
 
-__all__ = ["Client", "KernelgoldError", "KernelsError", "Progress", "ServerError", "UnreachableError"]
+__all__ = ["Client", "KernelgoldError", "KernelsError", "Progress", "ServerError", "UnreachableError", "check"]
+
+_MODULES = {"Client": "client", "check": "checking.checks"}
 
 
 def __getattr__(name: str) -> Any:
     """pytest imports this package at every start, for the plugin, and must not pay for the client."""
-    if name != "Client":
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from kernelgold.client import Client
-
-    return Client
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)

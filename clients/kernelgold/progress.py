@@ -7,6 +7,9 @@ import warnings
 class Progress:
     """The library's default: no bar. The command line overrides these. They may be called from any thread."""
 
+    def building(self, total: int) -> None:
+        """A check has this many goldens to find or build. It calls `begin` once it has them."""
+
     def begin(self, total: int) -> None:
         """This many cases lie ahead."""
 

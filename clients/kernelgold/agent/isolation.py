@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from multiprocessing import Pipe
 from pathlib import Path
@@ -26,14 +26,14 @@ _KEPT_OUTPUT = 64 * 1024
 
 @contextmanager
 def open_runner(source: KernelSource, ops: Collection[str], setup: Setup, progress: Progress) -> Iterator[Runner]:
-    """Load the kernels and check the device. Callables cannot be sent to another process, so a dict runs here."""
+    """Load the kernels and check the device. Callables cannot be sent to another process, so they run here."""
     with ExitStack() as stack:
         runner: Runner
-        if isinstance(source, Mapping):
-            runner = LocalRunner(source, ops, setup)
-        else:
+        if source is None or isinstance(source, str | os.PathLike):
             path = None if source is None else existing_file(Path(source))
             runner = stack.enter_context(closing(IsolatedRunner(path, ops, setup, progress)))
+        else:
+            runner = LocalRunner(source, ops, setup)
         for warning in runner.abilities.warnings:
             progress.warn(warning)
         yield runner

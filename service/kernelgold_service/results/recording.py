@@ -8,6 +8,7 @@ from sqlalchemy import delete, insert, select
 from sqlalchemy.orm import Session
 
 from kernelgold_goldens.judge.report import Finding
+from kernelgold_goldens.runs import log_findings, storable
 from kernelgold_goldens.verdicts.precision_modes import with_settings
 from kernelgold_goldens.verdicts.records import CaseReport, Levels, Observations, Timing
 from kernelgold_goldens.wire.runs import Status
@@ -36,10 +37,7 @@ class Outcome:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        if self.report:
-            return self.report.findings
-        lines = _storable(self.log).strip().splitlines()
-        return (Finding(code=self.status, message=lines[0][:500]),) if lines else ()
+        return self.report.findings if self.report else log_findings(self.status, self.log)
 
 
 @dataclass
@@ -95,7 +93,7 @@ def record(session: Session, run: RunRow, outcomes: Mapping[int, Outcome]) -> li
         counts["missing"] -= 1
         counts[result.status] += 1
         if result.status != "missing":
-            seen, log = outcome.observations, _storable(outcome.log)
+            seen, log = outcome.observations, storable(outcome.log)
             evidence.append({"result_id": result.id, "report": outcome.report, "observations": seen, "log": log})
     insert_new(session, EvidenceRow, evidence)
     keeper.advance((result.case_id, _bare(run, result)) for result in results)
@@ -169,8 +167,3 @@ def _triage(session: Session, run: RunRow, keeper: Keeper, results: list[NewResu
 
 def _names(session: Session, case_ids: Collection[int]) -> dict[int, str]:
     return dict(session.execute(select(CaseRow.id, CaseRow.name).where(CaseRow.id.in_(case_ids))).all())
-
-
-def _storable(log: str) -> str:
-    """A crash can print NUL, which PostgreSQL's text cannot hold."""
-    return log.replace("\0", "\N{REPLACEMENT CHARACTER}")

@@ -2,12 +2,12 @@
 
 from sqlalchemy import delete, select
 
+from kernelgold_goldens.runs import run_passed
 from kernelgold_goldens.wire.runs import Run
 from kernelgold_service.errors import InvalidError
 from kernelgold_service.results.recording import Outcome, record
 from kernelgold_service.runs.reading import own_run, read_run
 from kernelgold_service.service import Service
-from kernelgold_service.statuses.rule import run_passed
 from kernelgold_service.storage.columns import now
 from kernelgold_service.storage.tables import DeliveryRow, PendingRow, RunFilesRow, TokenRow, WatchRow
 from kernelgold_service.webhooks.announcing import announce

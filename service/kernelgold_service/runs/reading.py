@@ -8,8 +8,8 @@ from sqlalchemy import ColumnElement, Engine, Select, select
 from sqlalchemy.orm import Session
 
 from kernelgold_goldens.judge.report import Finding
-from kernelgold_goldens.judge.traits import shared_traits
-from kernelgold_goldens.wire.runs import Coverage, PlannedCase, Result, Run, RunPlan, RunState, RunSummary
+from kernelgold_goldens.runs import common_findings, coverage
+from kernelgold_goldens.wire.runs import PlannedCase, Result, Run, RunPlan, RunState, RunSummary
 from kernelgold_service.errors import ForbiddenError
 from kernelgold_service.goldens.reading import inputs_url
 from kernelgold_service.results.reading import RESULTS, result_info
@@ -86,20 +86,6 @@ def matching_runs(
     return query.where(in_state(settings, state)) if state else query
 
 
-def coverage(run: RunRow) -> Coverage:
-    parts = [f"{run.judged} of {run.suite_cases} cases"]
-    if run.no_kernel:
-        parts.append(f"no kernel for {', '.join(run.no_kernel)}")
-    if run.counts["unsupported"]:
-        parts.append(f"{run.counts['unsupported']} unsupported")
-    if run.shards > 1 and run.shards_left:
-        parts.append(f"{len(run.shards_left)} of {run.shards} shards not finished")
-    blind = run.blind or {}
-    parts += [f"{op} is blind: {why}" for op, why in blind.items()]
-    summary = "; ".join(parts)
-    return Coverage(judged=run.judged, total=run.suite_cases, no_kernel=run.no_kernel, summary=summary, blind=blind)
-
-
 def run_summary(settings: Settings, run: RunRow) -> RunSummary:
     return RunSummary(
         id=run.id,
@@ -144,7 +130,7 @@ def _shared_findings(engine: Engine, run_id: int, judged_so_far: int) -> tuple[F
     judged = select(GoldenRow.case, ResultRow.status).join_from(ResultRow, GoldenRow)
     with Session(engine) as session:
         rows = session.execute(judged.where(ResultRow.run_id == run_id, ResultRow.status.in_(("pass", "fail")))).all()
-    return tuple(shared_traits(sorted(((case, status == "pass") for case, status in rows), key=lambda x: x[0].id)))
+    return common_findings(rows)
 
 
 def run_plan(session: Session, run_id: int) -> RunPlan:

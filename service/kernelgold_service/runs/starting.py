@@ -9,8 +9,8 @@ from sqlalchemy import select, update
 from sqlalchemy.orm import Session
 
 from kernelgold_goldens.errors import LimitError
-from kernelgold_goldens.golden.case import check_selection, selects
 from kernelgold_goldens.golden.sharpness import blind_ops
+from kernelgold_goldens.runs import choose_cases
 from kernelgold_goldens.wire.runs import COMPUTED_AT, PULL_REQUEST, RunPlan, RunRequest, Status
 from kernelgold_service.errors import ConflictError, InvalidError
 from kernelgold_service.runs import placing
@@ -61,22 +61,9 @@ def _plan(session: Session, run: RunRow, view: SuiteView, request: RunRequest) -
     suite = view.suite
     columns = CaseRow.name, CaseRow.op, GoldenRow.case_id, GoldenRow.id, GoldenRow.sharpness
     listed = session.execute(view.goldens(*columns)).all()
-    ops = {case.op for case in listed}
-    with_kernel = ops if request.ops is None else set(request.ops)
-    named = None if request.cases is None else set(request.cases)
-    chosen = [
-        case
-        for case in listed
-        if case.op in with_kernel and (named is None or case.name in named) and selects(request.select, case.name)
-    ]
-    if not chosen:
-        raise InvalidError(
-            f"no case of {suite.name} matches {_selection(request)}; "
-            f"its ids look like {listed[0].name}, and its ops are {', '.join(sorted(ops))}"
-        )
-    check_selection(request.select, [case.name for case in listed], suite.name)
-    runnable = [case.name for case in listed if case.op in with_kernel]
-    check_selection(request.select, runnable, f"{suite.name} that has a kernel")
+    names, run.no_kernel = choose_cases(request, suite.name, [case.name for case in listed])
+    by_name = {case.name: case for case in listed}
+    chosen = [by_name[name] for name in names]
 
     run.created_at = now()
     run.computed_at = placing.computed_at(request, run.created_at)
@@ -93,22 +80,13 @@ def _plan(session: Session, run: RunRow, view: SuiteView, request: RunRequest) -
     run.rules, run.allow = view.rules, sorted(set(request.allow))
     run.require_all, run.min_speedup = request.require_all, request.min_speedup
     run.shards, run.shards_left = request.shards, list(range(1, request.shards + 1))
-    run.suite_cases, run.no_kernel = len(listed), sorted(ops - with_kernel)
+    run.suite_cases = len(listed)
     run.blind = blind_ops((case.op, case.sharpness) for case in listed)
     run.counts = {status: len(chosen) if status == "missing" else 0 for status in get_args(Status)}
     session.add(run)
     session.flush()
     pins = [{"run_id": run.id, "case_id": case.case_id, "golden_id": case.id} for case in chosen]
     insert_new(session, PendingRow, pins)
-
-
-def _selection(request: RunRequest) -> str:
-    parts = [
-        request.select is not None and f"the selection {request.select!r}",
-        request.ops is not None and f"the kernels ({', '.join(request.ops) or 'none'})",
-        request.cases is not None and f"the {len(request.cases)} cases asked for",
-    ]
-    return " and ".join(part for part in parts if part)
 
 
 def _label(request: RunRequest, key: str) -> str | None:

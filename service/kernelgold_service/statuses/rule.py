@@ -15,7 +15,7 @@ from typing import NamedTuple, get_args
 from kernelgold_goldens.golden.case import PolicyRule, selects
 from kernelgold_goldens.wire.history import Change, Health, Lapse, Mark, Outdated
 from kernelgold_goldens.wire.runs import Status
-from kernelgold_goldens.wire.statuses import BAD, FAILING, JUDGED
+from kernelgold_goldens.wire.statuses import BAD, JUDGED
 from kernelgold_service.storage.tables import RunRow
 from kernelgold_service.waivers.matching import Effect
 
@@ -143,13 +143,6 @@ def repeats(status: Status, before: Latest | None) -> int | None:
         return None
     earlier_id, earlier = last_judged(before) if status in BAD else (before.result_id, before.status)
     return earlier_id if earlier == status else None
-
-
-def run_passed(run: RunRow) -> bool:
-    """Of a run that is being finished."""
-    unwaived = sum(run.counts[status] for status in FAILING) - run.waived
-    covered = (run.judged == run.suite_cases and not run.blind) or not run.require_all
-    return run.judged > 0 and not unwaived and covered and not run.shards_left
 
 
 def health(marks: Mapping[Mark, int], changes: Mapping[Change, int], ended: RunRow | None) -> Health:

@@ -1,0 +1,1 @@
+"""Judging kernels with no server."""

@@ -1,0 +1,94 @@
+"""`kernelgold.check`"""
+
+from collections.abc import Sequence
+from datetime import datetime, timezone
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from pydantic import ValidationError
+
+from kernelgold.agent.isolation import open_runner
+from kernelgold.agent.kernels import KernelSource
+from kernelgold.agent.outcome import Outcome
+from kernelgold.agent.runner import Runner
+from kernelgold.agent.setup import DEFAULT_TIMEOUT, Mode, Setup
+from kernelgold.checking.judging import finish, judge
+from kernelgold.checking.sources import SuiteSource, build_all, open_source
+from kernelgold.errors import invalid
+from kernelgold.progress import Progress
+from kernelgold_goldens.formats import safetensors
+from kernelgold_goldens.golden.case import Allowance
+from kernelgold_goldens.golden.contents import Golden
+from kernelgold_goldens.golden.file import read_golden
+from kernelgold_goldens.runs import choose_cases, op_of
+from kernelgold_goldens.wire.runs import Run, RunRequest
+from kernelgold_goldens.wire.statuses import BAD
+
+
+def check(
+    suite: SuiteSource,
+    kernels: KernelSource = None,
+    *,
+    device: str = "cpu",
+    select: str | Sequence[str] | None = None,
+    mode: Mode = "eager",
+    framework: str | None = None,
+    allow: Allowance | Sequence[Allowance] = (),
+    require_all: bool = False,
+    repeat: int = 1,
+    time: bool = False,
+    min_speedup: float | None = None,
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Progress | None = None,
+) -> Run:
+    """Run kernels on a suite's inputs and judge their outputs here, with no server.
+
+    `suite` is a built-in suite's name, a .py file of ops, a folder of goldens, or a `Suite`, whose order the results
+    keep. The other arguments are those of `Client.run`.
+    """
+    try:
+        setup = Setup(
+            device=str(device),
+            mode=mode,
+            framework=framework,
+            repeat=repeat,
+            time=time or min_speedup is not None,
+            timeout=timeout,
+        )
+        request = RunRequest(
+            suite="check",  # A server's rules for names do not apply here.
+            target="check",
+            select=select if select is None or isinstance(select, str) else list(select) or None,
+            allow=[allow] if isinstance(allow, str) else list(allow),
+            require_all=require_all,
+            min_speedup=min_speedup,
+        )
+    except ValidationError as error:
+        raise invalid(error) from error
+    return _check(suite, kernels, request, setup, progress or Progress())
+
+
+def _check(suite: SuiteSource, kernels: KernelSource, request: RunRequest, setup: Setup, progress: Progress) -> Run:
+    began, checked = datetime.now(timezone.utc), []
+    with open_source(suite, progress) as source:
+        listing = source.listing()
+        with open_runner(kernels, set(map(op_of, listing.cases)), setup, progress) as runner:
+            abilities = runner.abilities
+            request = request.model_copy(update={"ops": abilities.ops, "environment": abilities.environment})
+            goldens = build_all(source, choose_cases(request, listing.name, listing.cases)[0], progress)
+            progress.begin(len(goldens))
+            for case, built in goldens.items():
+                progress.working_on(case)
+                golden = read_golden(built.path)
+                checked.append(judge(golden, built.digest, run_on(runner, golden), request, listing.rules))
+                progress.advance(failed=checked[-1].result.status in BAD)
+    return finish(listing, request, checked, began)
+
+
+def run_on(runner: Runner, golden: Golden) -> Outcome:
+    """The runner gets a file of the inputs alone, as it does from a server."""
+    with TemporaryDirectory(prefix="kernelgold-") as folder:
+        inputs = Path(folder, "inputs.safetensors")
+        with inputs.open("wb") as file:
+            file.writelines(safetensors.pieces(golden.inputs))
+        return runner.run(golden.case, inputs)

@@ -1,0 +1,116 @@
+"""The server's part of a run, done in this process: a result for each outcome, and the run that they add up to."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import get_args
+
+from kernelgold.agent.outcome import Outcome
+from kernelgold.checking.sources import Listing
+from kernelgold_goldens import formats
+from kernelgold_goldens.errors import FormatError, PolicyError
+from kernelgold_goldens.formats.limits import OWN_FILE
+from kernelgold_goldens.golden.case import Case, PolicyRule
+from kernelgold_goldens.golden.contents import Golden
+from kernelgold_goldens.golden.sharpness import Sharpness, blind_ops
+from kernelgold_goldens.model import Model
+from kernelgold_goldens.runs import choose_cases, common_findings, coverage, log_findings, op_of, run_passed
+from kernelgold_goldens.verdicts.judging import judge_case
+from kernelgold_goldens.verdicts.precision_modes import with_settings
+from kernelgold_goldens.wire.runs import ResultDetail, Run, RunRequest, Status
+
+NO_RUN = 0
+"""The id of a run that no server holds. A server counts from 1."""
+
+
+class Checked(Model):
+    """A result, with what the run's summary needs of its golden."""
+
+    result: ResultDetail
+    case: Case | None = None
+    sharpness: Sharpness | None = None
+
+
+@dataclass(frozen=True)
+class _Counts:
+    counts: dict[Status, int]
+    suite_cases: int
+    no_kernel: list[str]
+    blind: dict[str, str]
+    require_all: bool
+    waived: int = 0
+    shards: int = 1
+    shards_left: tuple[int, ...] = ()
+
+
+def judge(golden: Golden, digest: str, outcome: Outcome, request: RunRequest, rules: Sequence[PolicyRule]) -> Checked:
+    try:
+        result = _result(golden, digest, outcome, request, rules)
+    except (FormatError, PolicyError) as error:  # A server refuses such outputs, which also costs only that case.
+        result = unjudged(golden.case.id, digest, "error", f"what the kernel gave cannot be judged: {error}")
+    return Checked(result=result, case=golden.case, sharpness=golden.sharpness)
+
+
+def unjudged(case: str, digest: str, status: Status, log: str) -> ResultDetail:
+    return ResultDetail(
+        run=NO_RUN, case=case, golden=digest, status=status, findings=log_findings(status, log), log=log
+    )
+
+
+def _result(
+    golden: Golden, digest: str, outcome: Outcome, request: RunRequest, rules: Sequence[PolicyRule]
+) -> ResultDetail:
+    if outcome.status:
+        return unjudged(golden.case.id, digest, outcome.status, outcome.message)
+    report = judge_case(
+        golden,
+        formats.read_body(outcome.body, OWN_FILE),
+        rules=rules,
+        allow=sorted(set(request.allow)),
+        observations=outcome.observations,
+        min_speedup=request.min_speedup,
+    )
+    return ResultDetail(
+        run=NO_RUN,
+        case=golden.case.id,
+        golden=digest,
+        status="pass" if report.passed else "fail",
+        margin=report.margin,
+        levels=report.levels,
+        findings=with_settings(report.findings, request.environment),
+        timing=outcome.observations.timing,
+        report=report,
+    )
+
+
+def finish(listing: Listing, request: RunRequest, checked: Sequence[Checked], began: datetime) -> Run:
+    """`checked` has one item for each case that the request chooses."""
+    results = [each.result for each in checked]
+    statuses = Counter(result.status for result in results)
+    sharpness = {each.result.case: each.sharpness for each in checked}
+    counts = _Counts(
+        counts={status: statuses[status] for status in get_args(Status)},
+        suite_cases=len(listing.cases),
+        no_kernel=choose_cases(request, listing.name, listing.cases)[1],
+        # A golden that was not built is one that was never measured, so its op is not called blind.
+        blind=blind_ops((op_of(case), sharpness.get(case)) for case in listing.cases),
+        require_all=request.require_all,
+    )
+    return Run(
+        id=NO_RUN,
+        url="",
+        suite=listing.name,
+        target="",
+        mode=str(request.environment["mode"]),
+        state="finished",
+        passed=run_passed(counts),
+        counts=counts.counts,
+        coverage=coverage(counts),
+        environment=request.environment,
+        allow=sorted(set(request.allow)),
+        created_at=began,
+        finished_at=datetime.now(timezone.utc),
+        results=[*results],
+        findings=common_findings((each.case, each.result.status) for each in checked if each.case),
+    )

@@ -1,0 +1,109 @@
+"""Which cases a run holds, how much of its suite it covers, and whether it passes.
+
+The server and `kernelgold check` both apply these rules. Nothing here reads or writes anything.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Protocol
+
+from kernelgold_goldens.errors import KernelgoldError
+from kernelgold_goldens.golden.case import Case, check_selection, selects
+from kernelgold_goldens.judge.report import Finding
+from kernelgold_goldens.judge.traits import shared_traits
+from kernelgold_goldens.wire.runs import Coverage, RunRequest, Status
+from kernelgold_goldens.wire.statuses import FAILING, JUDGED
+
+
+class RunCounts(Protocol):
+    """What the rules need to know of a run. The server's row for a run is one."""
+
+    @property
+    def counts(self) -> Mapping[Status, int]: ...
+    @property
+    def suite_cases(self) -> int: ...
+    @property
+    def no_kernel(self) -> list[str]: ...
+    @property
+    def blind(self) -> dict[str, str] | None: ...
+    @property
+    def require_all(self) -> bool: ...
+    @property
+    def waived(self) -> int: ...
+    @property
+    def shards(self) -> int: ...
+    @property
+    def shards_left(self) -> Sequence[int]: ...
+
+
+def op_of(case_id: str) -> str:
+    return case_id.partition("/")[0]
+
+
+def choose_cases(request: RunRequest, suite: str, cases: Sequence[str]) -> tuple[list[str], list[str]]:
+    """The ids of the suite's cases that the run holds, in the order given, and the ops that have no kernel."""
+    ops = set(map(op_of, cases))
+    with_kernel = ops if request.ops is None else set(request.ops)
+    named = None if request.cases is None else set(request.cases)
+    runnable = [case for case in cases if op_of(case) in with_kernel]
+    chosen = [case for case in runnable if (named is None or case in named) and selects(request.select, case)]
+    if not chosen:
+        raise KernelgoldError(
+            f"no case of {suite} matches {_selection(request)}; "
+            f"its ids look like {cases[0]}, and its ops are {', '.join(sorted(ops))}"
+        )
+    check_selection(request.select, cases, suite)
+    check_selection(request.select, runnable, f"{suite} that has a kernel")
+    return chosen, sorted(ops - with_kernel)
+
+
+def run_passed(run: RunCounts) -> bool:
+    """Of a run that is being finished."""
+    unwaived = sum(run.counts[status] for status in FAILING) - run.waived
+    covered = (_judged(run) == run.suite_cases and not run.blind) or not run.require_all
+    return _judged(run) > 0 and not unwaived and covered and not run.shards_left
+
+
+def coverage(run: RunCounts) -> Coverage:
+    parts = [f"{_judged(run)} of {run.suite_cases} cases"]
+    if run.no_kernel:
+        parts.append(f"no kernel for {', '.join(run.no_kernel)}")
+    if run.counts["unsupported"]:
+        parts.append(f"{run.counts['unsupported']} unsupported")
+    if run.shards > 1 and run.shards_left:
+        parts.append(f"{len(run.shards_left)} of {run.shards} shards not finished")
+    blind = run.blind or {}
+    parts += [f"{op} is blind: {why}" for op, why in blind.items()]
+    summary = "; ".join(parts)
+    return Coverage(judged=_judged(run), total=run.suite_cases, no_kernel=run.no_kernel, summary=summary, blind=blind)
+
+
+def common_findings(results: Iterable[tuple[Case, Status]]) -> tuple[Finding, ...]:
+    """What a run's failing cases share."""
+    compared = [(case, status == "pass") for case, status in results if status in ("pass", "fail")]
+    if sum(not passed for _, passed in compared) < 2:
+        return ()
+    return tuple(shared_traits(sorted(compared, key=lambda each: each[0].id)))
+
+
+def log_findings(status: Status, log: str) -> tuple[Finding, ...]:
+    """For a case with no outputs to judge: the first line of the reason."""
+    lines = storable(log).strip().splitlines()
+    return (Finding(code=status, message=lines[0][:500]),) if lines else ()
+
+
+def storable(log: str) -> str:
+    """A crash can print NUL, which PostgreSQL's text cannot hold."""
+    return log.replace("\0", "\N{REPLACEMENT CHARACTER}")
+
+
+def _judged(run: RunCounts) -> int:
+    return sum(run.counts[status] for status in JUDGED)
+
+
+def _selection(request: RunRequest) -> str:
+    parts = [
+        request.select is not None and f"the selection {request.select!r}",
+        request.ops is not None and f"the kernels ({', '.join(request.ops) or 'none'})",
+        request.cases is not None and f"the {len(request.cases)} cases asked for",
+    ]
+    return " and ".join(part for part in parts if part)
