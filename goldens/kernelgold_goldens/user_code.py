@@ -1,6 +1,7 @@
 """Loading a user's own Python file, such as their ops or kernels. The server never does this."""
 
 import hashlib
+import re
 import sys
 import traceback
 from collections.abc import Iterable
@@ -24,6 +25,11 @@ def import_file(path: Path, error: type[KernelgoldError]) -> ModuleType:
     except (Exception, SystemExit) as cause:
         raise error(f"cannot load {blame(cause, path)}") from cause
     return module
+
+
+def is_library_file(path: str) -> bool:
+    """Whether it belongs to Python or to an installed package, rather than to the user."""
+    return re.search(r"/lib(64)?/python3|/(site|dist)-packages/", path) is not None
 
 
 def blame(error: BaseException, path: Path) -> str:

@@ -1,16 +1,12 @@
 """The process that kernels run in. It answers the messages of an `IsolatedRunner`."""
 
-import faulthandler
-import os
 import re
-import signal
-import sys
-import threading
-import time
-from contextlib import suppress
+from collections.abc import Collection, Iterator
+from functools import cached_property
 from multiprocessing.connection import Connection
 
 from kernelgold.agent.outcome import Outcome
+from kernelgold.agent.processes import imports_done
 from kernelgold.agent.runner import LocalRunner
 from kernelgold_goldens.errors import KernelgoldError
 
@@ -18,21 +14,39 @@ from kernelgold_goldens.errors import KernelgoldError
 _DEVICE_ERROR = re.compile(r"\b(cuda|cublas|cudnn|hip|npu|acl|mlu|cnrt|cnnl|xpu|sycl|mps|device)(\b|_)", re.IGNORECASE)
 
 
-def serve(descriptor: int) -> None:
-    del sys.argv[1:]
-    faulthandler.enable(all_threads=False)
-    faulthandler.register(signal.SIGUSR1, all_threads=False, chain=True)
-    threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
-    with Connection(descriptor) as pipe, suppress(EOFError):
-        try:
-            runner = LocalRunner(*pipe.recv())
-        except KernelgoldError as error:
-            pipe.send(str(error))
-            return
-        pipe.send((runner.abilities, runner.newly_loaded()))
+class _AwaitedOps(Collection[str]):
+    """The second message. It is waited for only when first needed, which is after the kernels have been imported."""
+
+    def __init__(self, pipe: Connection) -> None:
+        self._pipe = pipe
+
+    @cached_property
+    def _ops(self) -> list[str]:
+        return list(self._pipe.recv())
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ops)
+
+    def __len__(self) -> int:
+        return len(self._ops)
+
+    def __contains__(self, op: object) -> bool:
+        return op in self._ops
+
+
+def serve(pipe: Connection) -> None:
+    kernels, setup = pipe.recv()
+    try:
+        runner = LocalRunner(kernels, _AwaitedOps(pipe), setup)
+    except KernelgoldError as error:
+        pipe.send(str(error))
         while True:
-            outcome = runner.run(*pipe.recv())
-            pipe.send((outcome, _is_healthy(runner, outcome), runner.newly_loaded()))
+            pipe.recv()  # The parent may ask only later, and takes a child that has ended for a crash.
+    imports_done()
+    pipe.send((runner.abilities, runner.newly_loaded()))
+    while True:
+        outcome = runner.run(*pipe.recv())
+        pipe.send((outcome, _is_healthy(runner, outcome), runner.newly_loaded()))
 
 
 def _is_healthy(runner: LocalRunner, outcome: Outcome) -> bool:
@@ -43,10 +57,3 @@ def _is_healthy(runner: LocalRunner, outcome: Outcome) -> bool:
     except Exception:
         return False
     return True
-
-
-def _end_with_parent(parent: int) -> None:
-    """A hung kernel must not keep the device once the agent has been killed."""
-    while os.getppid() == parent:
-        time.sleep(1)
-    os.killpg(0, signal.SIGKILL)

@@ -2,13 +2,13 @@
 
 import os
 import platform
-import re
 import subprocess
 from importlib.metadata import version
 from pathlib import Path
 
 from pydantic import JsonValue
 
+from kernelgold_goldens.user_code import is_library_file as is_library_file
 from kernelgold_goldens.wire.runs import PULL_REQUEST
 
 # CI systems check out a bare commit and name its branch in a variable. A merge request's own branch comes first.
@@ -72,11 +72,6 @@ def current_commit(code: Path) -> str | None:
 def pipeline_id() -> str | None:
     """What the jobs of one CI pipeline have in common."""
     return _variable(*_PIPELINE_VARIABLES)
-
-
-def is_library_file(path: str) -> bool:
-    """Whether it belongs to Python or to an installed package, rather than to the user."""
-    return re.search(r"/lib(64)?/python3|/(site|dist)-packages/", path) is not None
 
 
 def command_output(*command: str) -> str | None:

@@ -1,19 +1,15 @@
 """Running cases in a child process, so that a crash, a hang or a poisoned device costs one case."""
 
 import os
-import signal
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Collection, Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
-from multiprocessing import Pipe
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
+from kernelgold.agent import processes
 from kernelgold.agent.kernels import KernelSource, existing_file
 from kernelgold.agent.outcome import Outcome
+from kernelgold.agent.processes import Child, LostError
 from kernelgold.agent.runner import Abilities, LocalRunner, Runner
 from kernelgold.agent.setup import Setup
 from kernelgold.errors import KernelsError
@@ -21,11 +17,12 @@ from kernelgold.progress import Progress
 from kernelgold_goldens.golden.case import Case
 
 _IMPORT_SECONDS = 60
-_KEPT_OUTPUT = 64 * 1024
+Ops: TypeAlias = Collection[str] | Callable[[], Collection[str]]
+"""A suite's ops. A function is called while the child imports the kernels, so that the two waits overlap."""
 
 
 @contextmanager
-def open_runner(source: KernelSource, ops: Collection[str], setup: Setup, progress: Progress) -> Iterator[Runner]:
+def open_runner(source: KernelSource, ops: Ops, setup: Setup, progress: Progress) -> Iterator[Runner]:
     """Load the kernels and check the device. Callables cannot be sent to another process, so they run here."""
     with ExitStack() as stack:
         runner: Runner
@@ -33,18 +30,19 @@ def open_runner(source: KernelSource, ops: Collection[str], setup: Setup, progre
             path = None if source is None else existing_file(Path(source))
             runner = stack.enter_context(closing(IsolatedRunner(path, ops, setup, progress)))
         else:
-            runner = LocalRunner(source, ops, setup)
+            runner = LocalRunner(source, _listed(ops), setup)
         for warning in runner.abilities.warnings:
             progress.warn(warning)
         yield runner
 
 
 class IsolatedRunner:
-    def __init__(self, kernels: Path | None, ops: Collection[str], setup: Setup, progress: Progress) -> None:
-        self._arguments = (kernels, list(ops), setup)
+    def __init__(self, kernels: Path | None, ops: Ops, setup: Setup, progress: Progress) -> None:
+        self._arguments = (kernels, setup)
+        self._ops = ops
         self._timeout = setup.timeout
         self._progress = progress
-        self._child: _Child | None = None
+        self._child: Child | None = None
         self._loaded: list[str] = []
         self.abilities = self._start()[1]
 
@@ -54,7 +52,7 @@ class IsolatedRunner:
         try:
             outcome, healthy, loaded = child.ask((case, inputs), self._timeout)
             self._loaded += loaded
-        except _LostError as lost:
+        except LostError as lost:
             outcome, healthy = Outcome.error(f"the kernel {lost}"), False
         printed = child.printed()
         if not healthy:
@@ -73,18 +71,20 @@ class IsolatedRunner:
             self._child.close()
             self._child = None
 
-    def _start(self) -> tuple["_Child", Abilities]:
-        child = _Child()
+    def _start(self) -> tuple[Child, Abilities]:
+        child = processes.start(processes.KERNELS)
         try:
+            child.send(self._arguments)
+            self._ops = _listed(self._ops)
             try:
-                answer = child.ask(self._arguments, self._timeout + _IMPORT_SECONDS)
-            except _LostError as lost:
+                answer = child.ask(self._ops, self._timeout + _IMPORT_SECONDS)
+            except LostError as lost:
                 self._progress.relay(child.printed())
                 raise KernelsError(f"loading the kernels {lost}") from None
             if isinstance(answer, str):
                 raise KernelsError(answer)
         except BaseException:
-            child.close()
+            child.kill()
             raise
         self._progress.relay(child.printed())
         self._child = child
@@ -93,74 +93,5 @@ class IsolatedRunner:
         return child, abilities
 
 
-class _LostError(Exception):
-    """The child will not answer. The message completes "the kernel ..."."""
-
-
-class _Child:
-    """A process of `kernelgold.agent.child`. It is not made by multiprocessing, which would import the caller's
-    script again."""
-
-    def __init__(self) -> None:
-        self._pipe, theirs = Pipe()
-        self._output = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._waiting = False
-        with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-u", "-c", _BOOTSTRAP, str(theirs.fileno()), *sys.path],
-                stdin=subprocess.DEVNULL,
-                stdout=self._output,
-                stderr=self._output,
-                pass_fds=[theirs.fileno()],
-                start_new_session=True,
-            )
-
-    def ask(self, message: object, timeout: float) -> Any:
-        deadline = time.monotonic() + timeout
-        self._waiting = True
-        with suppress(EOFError, OSError):
-            self._pipe.send(message)
-            # A process that the kernel forked keeps the pipe open, so the child's own end has to be watched for.
-            while self._process.poll() is None:
-                if self._pipe.poll(0.1):
-                    answer = self._pipe.recv()
-                    self._waiting = False
-                    return answer
-                if time.monotonic() > deadline:
-                    self._process.send_signal(signal.SIGUSR1)  # It prints where it is stuck, and ends.
-                    self._wait(3)
-                    raise _LostError(f"timed out after {timeout:g} s (--timeout)")
-        raise _LostError(_ending(self._wait(5)))
-
-    def printed(self) -> str:
-        """The end of what it wrote to stdout and stderr since the last time."""
-        self._output.seek(max(0, self._output.seek(0, os.SEEK_END) - _KEPT_OUTPUT))
-        text = self._output.read().decode(errors="replace")
-        self._output.truncate(self._output.seek(0))  # The child shares this position.
-        return text
-
-    def close(self) -> None:
-        self._pipe.close()
-        if not self._waiting:
-            self._wait(5)  # An idle child ends by itself, and lets profilers and drivers finish.
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
-        self._wait(10)  # One that is stuck in a driver cannot be killed, and must not hold up the run.
-        self._output.close()
-
-    def _wait(self, seconds: float) -> int | None:
-        with suppress(subprocess.TimeoutExpired):
-            self._process.wait(seconds)
-        return self._process.returncode
-
-
-_BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; from kernelgold.agent.child import serve; serve(int(sys.argv[1]))"
-
-
-def _ending(code: int | None) -> str:
-    if code is None:
-        return "closed its connection to the agent"
-    if code < 0:
-        name = next((each.name for each in signal.Signals if each == -code), f"signal {-code}")
-        return f"crashed with {name} ({signal.strsignal(-code)})"
-    return f"ended its process with exit code {code}"
+def _listed(ops: Ops) -> list[str]:
+    return list(ops() if callable(ops) else ops)

@@ -13,7 +13,8 @@ from kernelgold.agent.outcome import Outcome
 from kernelgold.agent.runner import Runner
 from kernelgold.agent.setup import DEFAULT_TIMEOUT, Mode, Setup
 from kernelgold.checking.judging import finish, judge
-from kernelgold.checking.sources import SuiteSource, build_all, open_source
+from kernelgold.checking.sources import SuiteSource, open_source
+from kernelgold.checking.suites import build_all
 from kernelgold.errors import invalid
 from kernelgold.progress import Progress
 from kernelgold_goldens.formats import safetensors
@@ -70,18 +71,19 @@ def check(
 
 def _check(suite: SuiteSource, kernels: KernelSource, request: RunRequest, setup: Setup, progress: Progress) -> Run:
     began, checked = datetime.now(timezone.utc), []
-    with open_source(suite, progress) as source:
-        listing = source.listing()
-        with open_runner(kernels, set(map(op_of, listing.cases)), setup, progress) as runner:
-            abilities = runner.abilities
-            request = request.model_copy(update={"ops": abilities.ops, "environment": abilities.environment})
-            goldens = build_all(source, choose_cases(request, listing.name, listing.cases)[0], progress)
-            progress.begin(len(goldens))
-            for case, built in goldens.items():
-                progress.working_on(case)
-                golden = read_golden(built.path)
-                checked.append(judge(golden, built.digest, run_on(runner, golden), request, listing.rules))
-                progress.advance(failed=checked[-1].result.status in BAD)
+    with (
+        open_source(suite, progress) as source,
+        open_runner(kernels, lambda: set(map(op_of, source.listing().cases)), setup, progress) as runner,
+    ):
+        listing, abilities = source.listing(), runner.abilities
+        request = request.model_copy(update={"ops": abilities.ops, "environment": abilities.environment})
+        goldens = build_all(source, choose_cases(request, listing.name, listing.cases)[0], progress)
+        progress.begin(len(goldens))
+        for case, built in goldens.items():
+            progress.working_on(case)
+            golden = read_golden(built.path)
+            checked.append(judge(golden, built.digest, run_on(runner, golden), request, listing.rules))
+            progress.advance(failed=checked[-1].result.status in BAD)
     return finish(listing, request, checked, began)
 
 

@@ -7,7 +7,7 @@ from datetime import datetime, timezone
 from typing import get_args
 
 from kernelgold.agent.outcome import Outcome
-from kernelgold.checking.sources import Listing
+from kernelgold.checking.suites import Listing
 from kernelgold_goldens import formats
 from kernelgold_goldens.errors import FormatError, PolicyError
 from kernelgold_goldens.formats.limits import OWN_FILE

@@ -8,6 +8,7 @@ import click
 
 from kernelgold.agent.bundle import bundled_suite, export_bundle, run_bundle, set_results_aside, submit_bundle
 from kernelgold.agent.setup import Setup
+from kernelgold.cli.connecting import with_client
 from kernelgold.cli.display import Outputs, progress_bar, with_outputs
 from kernelgold.cli.options import (
     FOLDER,
@@ -16,7 +17,6 @@ from kernelgold.cli.options import (
     select_option,
     target_option,
     verdict_options,
-    with_client,
 )
 from kernelgold.client import Client
 from kernelgold.reports.wording import printable

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 from rich import progress as bars
@@ -14,15 +14,16 @@ from rich.console import Console
 from rich.table import Column
 from rich.text import Text
 
-from kernelgold.api.routes import Api
 from kernelgold.cli.options import FILE, Command
 from kernelgold.progress import Progress
 from kernelgold.reports.evidence import gather_evidence
-from kernelgold.reports.junit import junit_xml
 from kernelgold.reports.markdown import markdown_summary
 from kernelgold.reports.terminal import print_run
 from kernelgold.reports.wording import printable
 from kernelgold_goldens.wire.runs import Run
+
+if TYPE_CHECKING:
+    from kernelgold.api.routes import Api
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -34,13 +35,19 @@ def console(*, stderr: bool = False) -> Console:
 class _Bar(Progress):
     def __init__(self, bar: bars.Progress, verb: str) -> None:
         self._bar = bar
-        self._verb = verb
+        self._verb = self._stage = verb
         self._task = bar.add_task("Preparing", total=None, case="", failed="")
         self._total = self._done = self._failed = 0
 
+    def building(self, total: int) -> None:
+        self._start("Goldens", total)
+
     def begin(self, total: int) -> None:
-        self._total = total
-        self._bar.update(self._task, description=self._verb, total=total)
+        self._start(self._verb, total)
+
+    def _start(self, stage: str, total: int) -> None:
+        self._stage, self._total, self._done = stage, total, 0
+        self._bar.update(self._task, description=stage, total=total, completed=0)
 
     def working_on(self, case: str) -> None:
         self._bar.update(self._task, case=case)
@@ -50,7 +57,7 @@ class _Bar(Progress):
         self._failed += failed
         self._bar.update(self._task, advance=1, failed=f"{self._failed} failed" if self._failed else "")
         if self._bar.disable and self._done % 50 == 0:
-            self._bar.console.print(f"{self._verb}: {self._done} of {self._total} cases")
+            self._bar.console.print(f"{self._stage}: {self._done} of {self._total} cases")
 
     def warn(self, message: str) -> None:
         self._bar.console.print(Text.assemble(("Warning: ", "yellow"), printable(message)))
@@ -84,7 +91,7 @@ class Outputs:
     junit: Path | None = None
     markdown: Path | None = None
 
-    def conclude(self, api: Api, run: Run, *, passed: bool | None = None) -> NoReturn:
+    def conclude(self, api: "Api | None", run: Run, *, passed: bool | None = None) -> NoReturn:
         """Show the run and exit: with 0 if it passed, or if `passed` says so of this command's share of it."""
         passed = run.passed if passed is None else passed
         if self.as_json:
@@ -93,6 +100,8 @@ class Outputs:
         if not self.as_json:
             print_run(console(), evidence)
         if self.junit:
+            from kernelgold.reports.junit import junit_xml
+
             self.junit.write_bytes(junit_xml(evidence, passed=passed))
         if self.markdown:
             self.markdown.write_text(markdown_summary(evidence), encoding="utf-8")

@@ -9,9 +9,9 @@ from typing import Any
 import click
 from pydantic import JsonValue
 
+from kernelgold.cli.connecting import with_client
 from kernelgold.cli.display import progress_bar
 from kernelgold.cli.file_options import TENSORS, parse_pairs, with_policy
-from kernelgold.cli.options import with_client
 from kernelgold.cli.publish import describe_change
 from kernelgold.client import Client
 from kernelgold.files.importing import ImportOptions, import_file

@@ -8,27 +8,12 @@ from typing import Any, TypeAlias, get_args
 import click
 
 from kernelgold.agent.setup import DEFAULT_TIMEOUT, Mode
-from kernelgold.api.connection import DEFAULT_URL
-from kernelgold.client import Client
 from kernelgold.frameworks import FRAMEWORKS
 from kernelgold_goldens.golden.case import Allowance
 
 Command: TypeAlias = Callable[..., Any]
 FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
-
-
-def with_client(command: Command) -> Command:
-    """Adds --url and --token, and passes the command a `client`."""
-
-    @click.option("--url", metavar="URL", help=f"The server. [default: $KERNELGOLD_URL, or {DEFAULT_URL}]")
-    @click.option("--token", metavar="TOKEN", help="[default: $KERNELGOLD_TOKEN]")
-    @functools.wraps(command)
-    def connected(url: str | None, token: str | None, **options: Any) -> Any:
-        with Client(url, token) as client:
-            return command(client=client, **options)
-
-    return connected
 
 
 def _together(*options: Callable[[Command], Command]) -> Callable[[Command], Command]:

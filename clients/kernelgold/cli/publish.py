@@ -2,8 +2,9 @@
 
 import click
 
+from kernelgold.cli.connecting import with_client
 from kernelgold.cli.display import progress_bar
-from kernelgold.cli.options import select_option, with_client
+from kernelgold.cli.options import select_option
 from kernelgold.client import Client
 from kernelgold_goldens.wire.suites import SuiteChange
 from kernelgold_goldens.wording import counted

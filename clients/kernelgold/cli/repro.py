@@ -5,7 +5,8 @@ from pathlib import Path
 
 import click
 
-from kernelgold.cli.options import FOLDER, with_client
+from kernelgold.cli.connecting import with_client
+from kernelgold.cli.options import FOLDER
 from kernelgold.client import Client
 from kernelgold.repro import write_repro
 

@@ -6,15 +6,9 @@ from typing import Any
 import click
 
 from kernelgold.agent.planning import Shard
+from kernelgold.cli.connecting import with_client
 from kernelgold.cli.display import Outputs, progress_bar, with_outputs
-from kernelgold.cli.options import (
-    kernel_options,
-    replace_kernels_option,
-    select_option,
-    target_option,
-    verdict_options,
-    with_client,
-)
+from kernelgold.cli.options import kernel_options, replace_kernels_option, select_option, target_option, verdict_options
 from kernelgold.client import Client
 from kernelgold.reports.evidence import is_failing
 

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 import click
 
-from kernelgold.cli.options import with_client
+from kernelgold.cli.connecting import with_client
 from kernelgold.client import Client
 from kernelgold.frameworks import FRAMEWORKS
 from kernelgold.selecting import selected_goldens

@@ -5,9 +5,10 @@ from typing import Any
 
 import click
 
+from kernelgold.cli.connecting import with_client
 from kernelgold.cli.display import Outputs, progress_bar, with_outputs
 from kernelgold.cli.file_options import TENSORS, map_option
-from kernelgold.cli.options import allow_option, select_option, target_option, with_client
+from kernelgold.cli.options import allow_option, select_option, target_option
 from kernelgold.client import Client
 from kernelgold.files.submitting import submit_file
 from kernelgold_goldens.wire.runs import RunRequest

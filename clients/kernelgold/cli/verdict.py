@@ -5,8 +5,9 @@ from pathlib import Path
 import click
 
 from kernelgold.agent.environment import current_commit
+from kernelgold.cli.connecting import with_client
 from kernelgold.cli.display import Outputs, with_outputs
-from kernelgold.cli.options import target_option, with_client
+from kernelgold.cli.options import target_option
 from kernelgold.client import Client
 from kernelgold_goldens.errors import KernelgoldError
 from kernelgold_goldens.wire.runs import RunSummary

@@ -4,19 +4,22 @@ import re
 import statistics
 from collections import Counter, defaultdict
 from dataclasses import dataclass
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
-from kernelgold.agent.environment import is_library_file
-from kernelgold.api.routes import Api
 from kernelgold.reports import wording
 from kernelgold_goldens.judge.report import Finding
+from kernelgold_goldens.user_code import is_library_file
 from kernelgold_goldens.verdicts.precision_modes import FailureKind, kind_of_failure, modes_named
 from kernelgold_goldens.wire.runs import Result, ResultDetail, Run, Status
 from kernelgold_goldens.wire.statuses import BAD, FAILING
 from kernelgold_goldens.wording import counted, listed
 
+if TYPE_CHECKING:
+    from kernelgold.api.routes import Api
+
 _SHOWN_GROUPS = 12
 _SHOWN_FINDINGS = 3
+_SHOWN_LOG_LINES = 20
 _PLACE = re.compile(r'File "(.+)", line (\d+),? in (.+)')
 
 
@@ -57,11 +60,19 @@ class Group:
             lines.append("at {}:{}, in {}".format(*own[0 if "most recent call first" in example.log else -1]))
         return [wording.printable(line) for line in lines]
 
+    @property
+    def log(self) -> list[str]:
+        """The end of an error's traceback and output, where no page holds them."""
+        example = self.example
+        lines = example.log.splitlines()[1:] if isinstance(example, ResultDetail) and not example.url else []
+        return [wording.printable(line) for line in lines[-_SHOWN_LOG_LINES:]]
+
 
 @dataclass(frozen=True)
 class Evidence:
     run: Run
     server: str
+    """Empty for a check."""
     groups: list[Group]
     hidden: int
     """Cases in the groups that there was no room for."""
@@ -77,7 +88,8 @@ class Evidence:
             if result.status == "unsupported" and result.findings:
                 reasons[result.findings[0].message].add(op_of(result))
         unsupported = [f"unsupported in {', '.join(sorted(ops))}: {reason}" for reason, ops in reasons.items()]
-        hidden = [f"... and {counted(self.hidden, 'more failing case')} on the run's page"] * bool(self.hidden)
+        where = "on the run's page" if self.link else "that --json and --junit list"
+        hidden = [f"... and {counted(self.hidden, 'more failing case')} {where}"] * bool(self.hidden)
         lines = [*hidden, *map(str, self.run.findings), *unsupported[:_SHOWN_FINDINGS]]
         if self.run.state == "finished" and not self.run.passed and not any(map(is_failing, self.run.results)):
             coverage = self.run.coverage
@@ -99,7 +111,7 @@ class Evidence:
             "precision mode": f"Explained by a precision mode ({' '.join(f'--allow {mode}' for mode in modes)})",
         }
         return [
-            f"{title}: {counted(len(found[kind]), 'case')} of {listed(sorted(set(map(op_of, found[kind]))))}"
+            f"{title}: {counted(len(found[kind]), 'case')} of {listed(list(dict.fromkeys(map(op_of, found[kind]))))}"
             for kind, title in titles.items()
             if found[kind]
         ]
@@ -109,29 +121,36 @@ class Evidence:
         ops: dict[str, list[Result]] = defaultdict(list)
         for result in self.run.results:
             ops[op_of(result)].append(result)
-        rows = [{"op": op, **_summary(results)} for op, results in sorted(ops.items())]
+        rows = [{"op": op, **_summary(results)} for op, results in ops.items()]
         every = ("op", *get_args(Status), "margin", "default level", "as written", "time", "speed-up")
         columns = [name for name in every if any(name in row for row in rows)]
         return [columns, *([row.get(name, "") for name in columns] for row in rows)]
 
 
-def gather_evidence(api: Api, run: Run) -> Evidence:
+def gather_evidence(api: "Api | None", run: Run) -> Evidence:
+    """`api` is None for a check, whose results hold their own logs."""
     causes: dict[tuple[object, ...], list[Result]] = defaultdict(list)
     for result in run.results:
         if result.status in BAD or (result.status == "missing" and run.state == "finished"):
             causes[op_of(result), result.status, result.waived, _cause(result), _gravity(result)].append(result)
+    cases = [result.case for result in run.results]
+    # A suite may have an order of its own, as a model's layers have. Then the first failures matter most.
+    shown = _gravest(list(causes.values())) if cases == sorted(cases) else list(causes.values())[:_SHOWN_GROUPS]
+    groups = [Group(results, _example(api, results)) for results in shown]
+    return Evidence(run, api.link("") if api else "", groups, sum(map(len, causes.values())) - sum(map(len, shown)))
+
+
+def _gravest(causes: list[list[Result]]) -> list[list[Result]]:
     # Each op's largest group comes before any op's second, so that one op cannot crowd the others out.
     ranks: Counter[str] = Counter()
     ranked = []
-    for results in sorted(causes.values(), key=len, reverse=True):
+    for results in sorted(causes, key=len, reverse=True):
         ranks[op_of(results[0])] += 1
         ranked.append(((not is_failing(results[0]), _gravity(results[0]), ranks[op_of(results[0])]), results))
     ordered = [results for _, results in sorted(ranked, key=lambda each: each[0])]
-    shown = sorted(
+    return sorted(
         ordered[:_SHOWN_GROUPS], key=lambda each: (not is_failing(each[0]), _gravity(each[0]), op_of(each[0]))
     )
-    groups = [Group(results, _example(api, results)) for results in shown]
-    return Evidence(run, api.link(""), groups, sum(map(len, ordered[_SHOWN_GROUPS:])))
 
 
 def _gravity(result: Result) -> int:
@@ -148,9 +167,9 @@ def _cause(result: Result) -> str:
     return next((code for code in codes if code not in ("convention", "missing_output")), codes[0])
 
 
-def _example(api: Api, results: list[Result]) -> Result:
+def _example(api: "Api | None", results: list[Result]) -> Result:
     worst = max(results, key=lambda result: result.margin or 0)
-    return api.result(worst.id) if worst.id is not None and worst.status == "error" else worst
+    return api.result(worst.id) if api and worst.id is not None and worst.status == "error" else worst
 
 
 def _summary(results: list[Result]) -> dict[str, str]:

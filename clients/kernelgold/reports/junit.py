@@ -4,14 +4,15 @@ from junitparser import Error, Failure, JUnitXml, Skipped, TestCase, TestSuite
 
 from kernelgold.reports import wording
 from kernelgold.reports.evidence import Evidence, is_failing, op_of
-from kernelgold_goldens.wire.runs import Result
+from kernelgold_goldens.wire.runs import Result, ResultDetail
 
 
 def junit_xml(evidence: Evidence, *, passed: bool) -> bytes:
     """`passed` is what the command's exit code says."""
     run = evidence.run
     suite = TestSuite(wording.subject(run))
-    suite.add_property("url", evidence.link)
+    if evidence.link:
+        suite.add_property("url", evidence.link)
     suite.add_property("coverage", wording.printable(run.coverage.summary))
     # While a run is open, its missing cases are those of other shards, which write their own files.
     results = [result for result in run.results if result.status != "missing" or run.state == "finished"]
@@ -33,6 +34,8 @@ def _test_case(result: Result, server: str) -> TestCase:
         findings = [wording.printable(str(finding)) for finding in result.findings] or [result.status]
         kind = Skipped if not is_failing(result) else Failure if result.status == "fail" else Error
         outcome = kind(("waived: " if result.waived else "") + findings[0], result.status)
-        outcome.text = "\n".join(filter(None, [*findings, wording.excess(result), result.url and server + result.url]))
+        log = wording.printable(result.log.partition("\n")[2]) if isinstance(result, ResultDetail) else ""
+        more = server + result.url if result.url else log
+        outcome.text = "\n".join(filter(None, [*findings, wording.excess(result), more]))
         case.result = [outcome]
     return case

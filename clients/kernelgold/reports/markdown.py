@@ -9,10 +9,11 @@ from kernelgold.reports.evidence import Evidence
 def markdown_summary(evidence: Evidence) -> str:
     run = evidence.run
     header, *rows = evidence.table()
+    link = f" [Run {run.id}](<{evidence.link}>)" if evidence.link else ""
     lines = [
         f"## {wording.verdict(run)}: {_text(wording.subject(run))}",
         "",
-        f"{wording.tally(run)}. {_text(wording.coverage(run))}. [Run {run.id}](<{evidence.link}>)",
+        f"{wording.tally(run)}. {_text(wording.coverage(run))}.{link}",
         "",
         *(line for kind in evidence.kinds() for line in (_text(kind), "")),
         _row(header),

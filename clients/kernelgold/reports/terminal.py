@@ -25,7 +25,8 @@ def print_run(console: Console, evidence: Evidence) -> None:
     console.print(wording.coverage(run))
     verdict = wording.verdict(run)
     console.print(Text.assemble((verdict, f"bold {_VERDICT_STYLES[verdict]}"), f" {wording.subject(run)}"))
-    console.print(Text.assemble(f"{wording.tally(run)}: ", (evidence.link, "underline")), soft_wrap=True)
+    link = Text.assemble(": ", (evidence.link, "underline")) if evidence.link else ""
+    console.print(Text.assemble(wording.tally(run), link), soft_wrap=True)
 
 
 def _print_group(console: Console, group: Group) -> None:
@@ -37,6 +38,8 @@ def _print_group(console: Console, group: Group) -> None:
     lines = [Text(", ".join(filter(None, [example.case, *details])), "dim"), *map(Text, group.explanation)]
     for line in lines:
         console.print(Padding.indent(line, 2))
+    for text in group.log:
+        console.print(Text(f"    {text}", "dim"), soft_wrap=True)
     console.print()
 
 

@@ -29,7 +29,8 @@ def subject(run: Run) -> str:
     facts = [run.environment.get(key) for key in ("device", "device_name", "framework", "mode")]
     facts += [f"allowing {each}" for each in run.allow]
     details = ", ".join(dict.fromkeys(str(fact) for fact in facts if fact))
-    return printable(f"{run.suite} on {run.target}" + (f" ({details})" if details else ""))
+    target = f" on {run.target}" if run.target else ""
+    return printable(f"{run.suite}{target}" + (f" ({details})" if details else ""))
 
 
 def tally(run: Run) -> str:

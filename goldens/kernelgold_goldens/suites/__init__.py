@@ -9,9 +9,13 @@ from kernelgold_goldens.golden.case import check_selection, selects
 from kernelgold_goldens.suites.folder import folder_suite
 from kernelgold_goldens.suites.suite import Built, Entry, Suite
 
-__all__ = ["BUILT_IN", "Built", "Entry", "Suite", "load_suite"]
+__all__ = ["BUILT_IN", "Built", "Entry", "Suite", "is_ops_file", "load_suite"]
 
 BUILT_IN = ("quick", "core", "vendor")
+
+
+def is_ops_file(path: Path) -> bool:
+    return path.suffix.lower() == ".py" and path.is_file()
 
 
 def load_suite(source: str, select: str | Sequence[str] | None = None, *, seed: int = 0) -> Suite:
@@ -19,7 +23,7 @@ def load_suite(source: str, select: str | Sequence[str] | None = None, *, seed: 
     path = Path(source)
     if source not in BUILT_IN and path.is_dir():
         suite = folder_suite(path)
-    elif source in BUILT_IN or (path.suffix.lower() == ".py" and path.is_file()):
+    elif source in BUILT_IN or is_ops_file(path):
         for module in ("torch", "joblib", "numba"):  # A device has its vendor's torch without the other two.
             require(module, "torch")
         from kernelgold_goldens.suites.defined import built_in_suite, file_suite

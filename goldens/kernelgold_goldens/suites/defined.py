@@ -1,42 +1,31 @@
 """Suites whose goldens are built from ops: the built-in ones, and a user's file."""
 
-import os
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
-import joblib
 from pydantic import TypeAdapter, ValidationError
 
 from kernelgold_goldens.authoring import CaseSpec, Op
-from kernelgold_goldens.cache import cache_folder
 from kernelgold_goldens.errors import DefinitionError
 from kernelgold_goldens.golden.case import PolicyRule
 from kernelgold_goldens.ops import OPS
 from kernelgold_goldens.suites.recipe import Recipe
 from kernelgold_goldens.suites.suite import Built, Entry, Suite
 from kernelgold_goldens.suites.vendor import vendor_cases
+from kernelgold_goldens.suites.workers import Building
 from kernelgold_goldens.user_code import import_file
-
-_WORTH_WORKERS = 200
-"""Each worker process takes seconds to import torch."""
 
 
 @dataclass(frozen=True)
-class _BuiltInSuite(Suite):
-    seed: int = 0
+class _DefinedSuite(Suite):
+    load: Callable[[], Suite] = field(kw_only=True)
+    """Gives the same suite in another process."""
 
     def build(self, entries: Sequence[Entry]) -> Iterator[Built]:
-        if sum(isinstance(each, Recipe) and not each.path.exists() for each in entries) < _WORTH_WORKERS:
-            return super().build(entries)
-        workers = joblib.Parallel(min(joblib.cpu_count(), 16), return_as="generator")
-        cache = cache_folder(".")
-        built: Iterator[Built] = workers(
-            joblib.delayed(_build)(self.name, self.seed, each.id, cache) for each in entries
-        )
-        return built
+        return Building(entries, self.load)
 
 
 @dataclass(frozen=True)
@@ -52,24 +41,13 @@ class _WithoutCases:
     case = property(build)
 
 
-def _build(suite: str, seed: int, case_id: str, cache: Path) -> Built:
-    # Workers are reused, so they may have started with another setting.
-    os.environ["KERNELGOLD_CACHE"] = str(cache)
-    return _by_id(suite, seed)[case_id].build()
-
-
-@lru_cache(maxsize=1)
-def _by_id(suite: str, seed: int) -> dict[str, Entry]:
-    return {entry.id: entry for entry in built_in_suite(suite, seed).entries}
-
-
 def built_in_suite(name: str, seed: int) -> Suite:
     every = [(op, spec) for op in OPS.values() for spec in op.cases]
     if name == "vendor":
         chosen = [(OPS[op], spec) for op, spec in vendor_cases()]
     else:
         chosen = [(op, spec) for op, spec in every if name == "core" or spec.label in op.quick]
-    return _BuiltInSuite(name, _entries(chosen, seed, None), seed=seed)
+    return _DefinedSuite(name, _entries(chosen, seed, None), load=partial(built_in_suite, name, seed))
 
 
 def file_suite(path: Path, seed: int) -> Suite:
@@ -84,7 +62,7 @@ def file_suite(path: Path, seed: int) -> Suite:
         raise DefinitionError(f"POLICIES in {path} must be a list of PolicyRule: {error.errors()[0]['msg']}") from error
     chosen = [(op, spec) for op in ops if op not in broken for spec in op.cases]
     entries = [*_entries(chosen, seed, path.resolve()), *(_WithoutCases(op.__name__) for op in broken)]
-    return Suite(path.stem, entries, policies or None)
+    return _DefinedSuite(path.stem, entries, policies or None, load=partial(file_suite, path.resolve(), seed))
 
 
 def _entries(chosen: Iterable[tuple[Op, CaseSpec]], seed: int, file: Path | None) -> list[Entry]:

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,6 +18,7 @@ from kernelgold_goldens import tensors
 from kernelgold_goldens.authoring import CaseSpec, Op, Values
 from kernelgold_goldens.cache import cache_folder
 from kernelgold_goldens.calibration.building import build_golden
+from kernelgold_goldens.calibration.dispatching import tensors_in
 from kernelgold_goldens.calibration.posing import pose
 from kernelgold_goldens.calibration.transcript import Transcript
 from kernelgold_goldens.errors import DefinitionError, FormatError
@@ -51,18 +53,29 @@ class Recipe:
     def id(self) -> str:
         return f"{self.op.__name__}/{self.dtype}/{self.spec.label}"
 
-    @cached_property
+    @property
     def recipe(self) -> str:
+        return self._survey[0]
+
+    @property
+    def elements(self) -> int:
+        """Of its inputs, and of the largest tensor that a user's reference makes. A build's cost grows with it."""
+        return self._survey[1]
+
+    @cached_property
+    def _survey(self) -> tuple[str, int]:
         spec, inputs = self.spec, self._inputs()
+        # The inputs are not kept for the golden: a suite's recipes all come first, and would fill the memory.
+        behaviour, largest = self._behaviour(inputs) if self.file else (spec.params, 0)
         parts: list[object] = [
             _code_digest(self.op, self.file),
             [self.id, self.seed, spec.backward, spec.check, spec.repeats, spec.policies, spec.upstream],
             {name: each.view for name, each in spec.inputs.items()},
             tensors.digest(inputs),
-            # The inputs are not kept for the golden: a suite's recipes all come first, and would fill the memory.
-            self._behaviour(inputs) if self.file else spec.params,
+            behaviour,
         ]
-        return hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()
+        recipe = hashlib.sha256(json.dumps(parts, default=repr).encode()).hexdigest()
+        return recipe, sum(each.size for each in inputs.values()) + largest
 
     @property
     def case(self) -> Case:
@@ -96,15 +109,16 @@ class Recipe:
         warnings = [*golden.provenance.get("warnings", "").splitlines(), *weaknesses(golden)] if self.file else []
         return Built(path, golden.digest, warnings)
 
-    def _behaviour(self, inputs: dict[str, Array]) -> list[object]:
+    def _behaviour(self, inputs: dict[str, Array]) -> tuple[object, int]:
         """A user's reference may lean on other files, weights or settings. The calls that it makes show them all."""
-        op, transcripts = self.op, []
+        op, transcripts, largest = self.op, [], 0
         with self._blamed(), _plain_torch():
             problem, _ = pose(op, self.spec, self.id, inputs, self._draw)
             for function in (op.reference, *op.formulas, *op.lookalikes.values()):
-                problem.plainly(function, torch.float64, transcript := Transcript())
+                problem.plainly(function, torch.float64, transcript := _SizingTranscript())
                 transcripts.append([[vars(call) for call in transcript.calls], transcript.returns])
-        return [problem.case.model_dump(), op.policy, op.accumulator_bits, list(op.lookalikes), transcripts]
+                largest = max(largest, transcript.largest)
+        return [problem.case.model_dump(), op.policy, op.accumulator_bits, list(op.lookalikes), transcripts], largest
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
@@ -135,6 +149,16 @@ class Recipe:
             return values.make(np.random.default_rng(entropy), self.dtype)
         except (DefinitionError, ValueError, TypeError, IndexError) as error:
             raise DefinitionError(f"{self.id}: cannot make the input {name}: {error}") from error
+
+
+class _SizingTranscript(Transcript):
+    largest = 0
+    """The most elements in any result. Attention's scores are far larger than its inputs."""
+
+    def __torch_dispatch__(self, *args: Any, **kwargs: Any) -> Any:
+        result = super().__torch_dispatch__(*args, **kwargs)
+        self.largest = max([self.largest, *(each.numel() for each in tensors_in([result]))])
+        return result
 
 
 @contextmanager

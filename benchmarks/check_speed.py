@@ -1,0 +1,82 @@
+"""A warm `kernelgold check` of one op, against a script that imports torch and calls the same kernel.
+
+    python -m benchmarks.check_speed [ROUNDS]
+
+The script calls the kernel once for each of the op's cases, forward only, and judges nothing. The commands take turns,
+and each figure is the median of the rounds. Run it on an idle machine.
+"""
+
+import os
+import resource
+import shutil
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+KERNELS = """
+import torch
+
+def softmax(x):
+    return torch.softmax(x, -1)
+"""
+OPS = """
+from kernelgold_goldens.authoring import case, normal, op
+
+@op(cases=[case(f"{m}x{n}", x=normal(m, n)) for m, n in [(33, 65), (4, 1024), (16, 75)]], gradients="x")
+def softmax(x):
+    return x.softmax(-1)
+"""
+PLAIN = """
+import torch
+from kernels import softmax
+
+for shape in [(33, 65), (4, 1024), (16, 75)]:
+    for dtype in (torch.float16, torch.bfloat16, torch.float32):
+        softmax(torch.randn(shape, dtype=dtype))
+"""
+
+
+def timed(arguments: list[str], folder: Path) -> tuple[float, float]:
+    """Seconds by the clock, and CPU seconds of all its processes."""
+    environment = {**os.environ, "KERNELGOLD_CACHE": str(folder / "cache")}
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
+    before, began = cpu_seconds(), time.perf_counter()
+    subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, check=True, stdout=subprocess.DEVNULL)
+    return time.perf_counter() - began, cpu_seconds() - before
+
+
+def cpu_seconds() -> float:
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
+
+
+def main(rounds: int) -> None:
+    def check(suite: str) -> list[str]:
+        return ["-m", "kernelgold", "check", suite, "--kernels", "kernels.py"]
+
+    commands = {
+        "the plain script": ["plain.py"],
+        "a built-in suite": check("quick"),
+        "a folder": check("goldens"),
+        "an ops file": check("ops.py"),
+    }
+    with TemporaryDirectory() as name:
+        folder = Path(name)
+        for file, source in {"kernels.py": KERNELS, "ops.py": OPS, "plain.py": PLAIN}.items():
+            (folder / file).write_text(source)
+        timed(check("quick"), folder)
+        shutil.copytree(folder / "cache" / "goldens", folder / "goldens")
+        timed(check("ops.py"), folder)
+        times = [{what: timed(command, folder) for what, command in commands.items()} for _ in range(rounds)]
+    print("| | seconds | against the script | CPU seconds |\n|---|--:|--:|--:|")
+    plain = statistics.median(each["the plain script"][0] for each in times)
+    for what in commands:
+        wall, cpu = (statistics.median(each[what][at] for each in times) for at in (0, 1))
+        print(f"| {what} | {wall:.2f} | {wall / plain:.2f} | {cpu:.2f} |")
+
+
+if __name__ == "__main__":
+    main(int(sys.argv[1]) if sys.argv[1:] else 7)

@@ -1,0 +1,71 @@
+"""Running references in a new process.
+
+There no helper module is left over from before an edit, and nothing that the caller or its kernels have patched or
+switched on in torch can reach a golden.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from kernelgold.agent import processes
+from kernelgold.checking.suites import Listing
+from kernelgold.progress import Progress
+from kernelgold_goldens.errors import KernelgoldError
+from kernelgold_goldens.suites import Built
+
+
+class IsolatedSource:
+    def __init__(self, suite: str, progress: Progress) -> None:
+        self._suite = suite
+        self._progress = progress
+        self._child: processes.Child | None = None
+        self._listing: Listing | None = None
+        self._owed = 0
+        """Answers that the child has yet to give."""
+
+    def prepare(self) -> processes.Child:
+        """Have the suite loaded, without waiting for it."""
+        if self._child is None:
+            self._child = processes.start(processes.BUILDER)
+            self._child.send(self._suite)
+        return self._child
+
+    def listing(self) -> Listing:
+        if self._listing is None:
+            self._listing = self._answer(f"loading {self._suite}")
+        return self._listing
+
+    def build(self, cases: Sequence[str]) -> Iterator[Built]:
+        if self._owed:  # As after a test's time-out. They would be taken for these cases' goldens.
+            self.close()
+        self.listing()
+        self.prepare().send(list(cases))
+        self._owed = len(cases)
+        return map(self._built, cases)
+
+    def close(self) -> None:
+        if self._child:
+            self._child.kill()  # It holds nothing, and torch takes long to shut down.
+        self._child, self._listing, self._owed = None, None, 0
+
+    def _built(self, case: str) -> Built:
+        built: Built = self._answer(f"building {case}")
+        return built
+
+    def _answer(self, doing: str) -> Any:
+        child = self.prepare()
+        try:
+            answer = child.receive(math.inf)
+        except processes.LostError as lost:
+            self._progress.relay(child.printed())
+            self.close()
+            raise KernelgoldError(f"{doing} {lost}") from None
+        self._progress.relay(child.printed())
+        if self._listing:
+            self._owed -= 1
+        elif isinstance(answer, KernelgoldError):
+            self.close()
+        if isinstance(answer, KernelgoldError):
+            raise answer
+        return answer

@@ -1,0 +1,64 @@
+"""What a check needs of a suite, wherever its goldens come from."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol
+
+from kernelgold.progress import Progress
+from kernelgold_goldens.errors import DefinitionError
+from kernelgold_goldens.golden.case import PolicyRule
+from kernelgold_goldens.judge import policies
+from kernelgold_goldens.suites import Built, Suite
+from kernelgold_goldens.suites.mistakes import Mistakes
+
+
+class Listing(NamedTuple):
+    """What is known of a suite before any golden is built."""
+
+    name: str
+    cases: list[str]
+    """Their ids, in the order in which they are run and reported."""
+    rules: list[PolicyRule]
+
+
+class Source(Protocol):
+    def listing(self) -> Listing: ...
+
+    def build(self, cases: Sequence[str]) -> Iterator[Built]:
+        """As `Suite.build`: after a case that raises, the next can still be had."""
+
+
+class Loaded:
+    """A suite in this process. Unless it is `ordered`, its cases are sorted by id, as a server sorts them."""
+
+    def __init__(self, suite: Suite, *, ordered: bool = False) -> None:
+        if not suite.entries:
+            raise DefinitionError(f"{suite.name} has no cases")
+        if twice := [case for case, count in Counter(entry.id for entry in suite.entries).items() if count > 1]:
+            raise DefinitionError(f"{suite.name} has two cases with the id {twice[0]}")
+        for rule in suite.policies or ():
+            policies.validate(rule.policy)
+        self._suite = suite
+        self._entries = {entry.id: entry for entry in suite.entries}
+        cases = list(self._entries) if ordered else sorted(self._entries)
+        self._listing = Listing(suite.name, cases, suite.policies or [])
+
+    def listing(self) -> Listing:
+        return self._listing
+
+    def build(self, cases: Sequence[str]) -> Iterator[Built]:
+        return self._suite.build([self._entries[case] for case in cases])
+
+
+def build_all(source: Source, cases: Sequence[str], progress: Progress) -> dict[str, Built]:
+    progress.building(len(cases))
+    mistakes, goldens, built = Mistakes(), source.build(cases), {}
+    for case in cases:
+        progress.working_on(case)
+        with mistakes.of(case):
+            built[case] = next(goldens)
+            for warning in built[case].warnings:
+                progress.warn(warning if case in warning else f"{case}: {warning}")
+        progress.advance()
+    mistakes.raise_any("nothing was checked")
+    return built

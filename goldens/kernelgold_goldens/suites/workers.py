@@ -1,0 +1,144 @@
+"""Building goldens on all cores.
+
+Workers only fill the cache. The caller's process then builds each case as it would alone, and finds the golden there.
+So errors and warnings are the same with workers as without, and a worker that dies costs only time.
+"""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from itertools import accumulate
+from pathlib import Path
+
+import joblib
+from joblib.externals.loky import ProcessPoolExecutor
+
+from kernelgold_goldens.bytecode import ignore_stale_bytecode
+from kernelgold_goldens.errors import DefinitionError
+from kernelgold_goldens.suites.recipe import Recipe
+from kernelgold_goldens.suites.suite import Built, Entry, Suite
+
+# Measured on the built-in ops, and rounded up.
+START_SECONDS = 5.0
+"""For a worker to import torch and compile the rounding loops."""
+_WORKER_BYTES = 600 << 20
+_ELEMENT_BYTES = 150
+_CASE_SECONDS = 0.08
+_ELEMENT_SECONDS = 1e-6
+_MOST_WORKERS = 32
+"""The caller reads each golden, and cannot keep up with more."""
+_IDLE_SECONDS = 10
+"""A worker with no work ends after this long, as it must if the caller was killed."""
+
+_entries: dict[str, Entry] = {}
+"""In a worker, the suite's entries by id."""
+
+
+class Building(Iterator[Built]):
+    """The goldens of `entries` in their order. `load` gives their suite in another process."""
+
+    def __init__(self, entries: Sequence[Entry], load: Callable[[], Suite]) -> None:
+        self._pool: ProcessPoolExecutor | None = None
+        self._entries = list(reversed(entries))
+        self._load = load
+        self._missing = {each.id: each for each in entries if isinstance(each, Recipe) and _is_missing(each)}
+        self._seconds: list[float] = []
+        self._futures: dict[str, Future[None]] = {}
+
+    def __next__(self) -> Built:
+        if not self._entries:
+            raise StopIteration
+        entry = self._entries.pop()
+        if entry.id not in self._missing:
+            return entry.build()
+        if self._pool is None and (workers := self._worth_starting()):
+            self._start(workers)
+        del self._missing[entry.id]
+        if entry.id in self._futures:
+            wait([self._futures.pop(entry.id)])
+            if not self._futures:
+                self.close()
+            return entry.build()
+        began = time.perf_counter()
+        built = entry.build()
+        self._seconds.append(time.perf_counter() - began)
+        return built
+
+    def close(self) -> None:
+        if self._pool:
+            self._pool.shutdown(kill_workers=True)
+            self._pool = None
+
+    __del__ = close
+
+    def _worth_starting(self) -> int:
+        """How many workers would save more time than they take to start, or 0."""
+        sizes = [each.elements for each in self._missing.values()]
+        seconds = len(sizes) * _CASE_SECONDS + sum(sizes) * _ELEMENT_SECONDS
+        # A reference with a long loop is slow at any size. The first build also compiles, so it is left out.
+        if timed := self._seconds[1:]:
+            seconds = max(seconds, len(sizes) * sum(timed) / len(timed))
+        if seconds <= START_SECONDS:
+            return 0
+        workers = workers_that_fit(sizes, min(joblib.cpu_count(), _MOST_WORKERS), free_memory())
+        return workers if workers > 1 and seconds * (1 - 1 / workers) > START_SECONDS else 0
+
+    def _start(self, workers: int) -> None:
+        # Not joblib's own pool, whose workers are reused and would keep an ops file as it was.
+        self._pool = ProcessPoolExecutor(workers, timeout=_IDLE_SECONDS, initializer=_prepare_worker)
+        with suppress(RuntimeError):  # The pool has broken already.
+            for case, entry in self._missing.items():
+                self._futures[case] = self._pool.submit(_fill_cache, self._load, case, entry.recipe)
+
+
+def workers_that_fit(sizes: Sequence[int], cores: int, memory: int) -> int:
+    """So many that the largest cases, given by their elements, can all be built at once."""
+    needs = (_WORKER_BYTES + size * _ELEMENT_BYTES for size in sorted(sizes, reverse=True)[:cores])
+    return sum(total <= memory for total in accumulate(needs))
+
+
+def free_memory() -> int:
+    """In bytes, within a container's limit."""
+    free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2  # Where the system does not say.
+    with suppress(OSError, IndexError):
+        free = int(re.findall(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())[0]) * 1024
+    for folder, limit, used in _control_groups():
+        with suppress(OSError, ValueError, IndexError):  # With no limit, the file is absent or says "max".
+            taken = re.findall(rf"^{used} (\d+)$", (folder / "memory.stat").read_text(), re.MULTILINE)[0]
+            free = min(free, int((folder / limit).read_text()) - int(taken))
+    return free
+
+
+def _control_groups() -> Iterator[tuple[Path, str, str]]:
+    """This process's groups in versions 1 and 2: each folder, its limit's file, and its statistic of memory in use."""
+    root = Path("/sys/fs/cgroup")
+    with suppress(OSError):
+        for controller, own in re.findall(r"^\d+:(memory|):/(.*)$", Path("/proc/self/cgroup").read_text(), re.M):
+            names = ("memory.limit_in_bytes", "total_rss") if controller else ("memory.max", "anon")
+            yield from ((root / controller / group, *names) for group in (Path(own), *Path(own).parents))
+
+
+def _is_missing(recipe: Recipe) -> bool:
+    try:
+        return not recipe.path.exists()
+    except DefinitionError:  # It is raised again in its turn.
+        return False
+
+
+def _prepare_worker() -> None:
+    """What a reference prints has been seen already, when its recipe was made."""
+    nowhere = os.open(os.devnull, os.O_WRONLY)
+    os.dup2(nowhere, 1)
+    os.dup2(nowhere, 2)
+    ignore_stale_bytecode()
+
+
+def _fill_cache(load: Callable[[], Suite], case: str, recipe: str) -> None:
+    with suppress(Exception):  # The caller meets the same error.
+        if not _entries:
+            _entries.update((entry.id, entry) for entry in load().entries)
+        if _entries[case].recipe == recipe:  # It differs if the caller has changed a helper module in memory.
+            _entries[case].build()
