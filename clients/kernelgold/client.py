@@ -1,6 +1,7 @@
 """The Python face of kernelgold."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import ValidationError
@@ -13,8 +14,9 @@ from kernelgold.agent.setup import DEFAULT_TIMEOUT, Mode, Setup
 from kernelgold.api.routes import Api, checked_branch_name, checked_suite_name
 from kernelgold.errors import invalid
 from kernelgold.progress import Progress
-from kernelgold_goldens.golden.case import Allowance
-from kernelgold_goldens.suites import load_suite
+from kernelgold_goldens.capture.suite import CapturedSuite
+from kernelgold_goldens.golden.case import Allowance, check_selection, selects
+from kernelgold_goldens.suites import Suite, load_suite
 from kernelgold_goldens.wire.runs import Run, RunRequest
 from kernelgold_goldens.wire.suites import SuiteChange
 
@@ -47,8 +49,9 @@ class Client(Api):
     ) -> Run:
         """Run kernels on a suite's inputs and return the server's verdict.
 
-        `kernels` is a dict of callables by op, which run in this process; or the path of a kernels file, or None for
-        PyTorch's own ops, which run in a child process. The other arguments are the options of `kernelgold run`.
+        `kernels` is a dict of callables by op, a Python module or a torch model, which run in this process; or the path
+        of a kernels file, or None for PyTorch's own ops, which run in a child process. The other arguments are the
+        options of `kernelgold run`. A captured suite's results are in order of execution.
         """
         try:
             setup = Setup(
@@ -72,25 +75,37 @@ class Client(Api):
         except ValidationError as error:
             raise invalid(error) from error
         selection = Selection(resume, last_failed, Shard(*shard) if shard else None)
-        return runs.run_suite(self, request, selection, kernels, setup, progress or Progress())
+        run = runs.run_suite(self, request, selection, kernels, setup, progress or Progress())
+        order = self.module_orders.get(run.id, {})
+        return run.model_copy(update={"results": sorted(run.results, key=lambda each: order.get(each.case, -1))})
 
     def publish(
         self,
-        source: str | Path,
+        source: str | Path | Suite,
         *,
         name: str | None = None,
         select: str | Sequence[str] | None = None,
         progress: Progress | None = None,
         branch: str | None = None,
     ) -> SuiteChange:
-        """Publish a built-in suite, a .py file of ops or a folder of goldens. A selection is merged into the suite.
+        """Publish a built-in suite, a .py file of ops, a folder of goldens, or what `capture` gave.
 
+        A selection is merged into the suite.
         With a `branch`, only the runs on that branch get these goldens, and a submit token is enough.
         """
         if branch is not None:
             checked_branch_name(branch)
         self.known_goldens([])  # A wrong address or token shows before the slow import of torch.
-        suite = load_suite(str(source), select or None)
-        return publishing.publish_suite(
-            self, suite, name or suite.name, merge=bool(select), progress=progress or Progress(), branch=branch
-        )
+        progress = progress or Progress()
+        if isinstance(source, Suite):
+            check_selection(select or None, [entry.id for entry in source.entries], source.name)
+            suite = replace(source, entries=[entry for entry in source.entries if selects(select or None, entry.id)])
+        else:
+            suite = load_suite(str(source), select or None)
+        name = checked_suite_name(name or suite.name)
+        # Two models, or two prompts, give the same ids. Publishing one must not replace the other's goldens.
+        other = isinstance(source, CapturedSuite) and publishing.suite_with_the_same_ids(self, source, name)
+        if other and isinstance(suite, CapturedSuite):
+            progress.warn(f"the suite {other} has other cases with the same ids, so these ids end in ,{name}")
+            suite = suite.named(name)
+        return publishing.publish_suite(self, suite, name, merge=bool(select), progress=progress, branch=branch)

@@ -1,46 +1,49 @@
 """Putting a suite on a server, building and uploading only what it lacks."""
 
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from pathlib import Path
 
+from kernelgold import server_limits
 from kernelgold.api.routes import Api, checked_suite_name
 from kernelgold.progress import Progress
-from kernelgold_goldens.errors import DefinitionError
+from kernelgold_goldens.formats.limits import OWN_FILE
 from kernelgold_goldens.golden.contents import Golden
-from kernelgold_goldens.golden.file import write_golden
-from kernelgold_goldens.suites import Suite
-from kernelgold_goldens.wire.suites import GoldenQuery, SuiteChange, SuiteRequest
+from kernelgold_goldens.golden.file import read_golden, write_golden
+from kernelgold_goldens.golden.weights import find_file
+from kernelgold_goldens.suites import Built, Suite
+from kernelgold_goldens.suites.mistakes import Mistakes
+from kernelgold_goldens.wire.common import MAX_CASES
+from kernelgold_goldens.wire.suites import GoldenQuery, ServerLimits, SuiteChange, SuiteRequest
 from kernelgold_goldens.wording import listed
 
 _UPLOADS = 8
 """At once. Most of an upload's time goes to the child process in which the server checks the file."""
+_UNTOLD = ServerLimits(cases=MAX_CASES, file_bytes=OWN_FILE.total_bytes, tensor_bytes=OWN_FILE.tensor_bytes)
+"""For a server of release 0.1.0, which has no route for its limits."""
 
 
-class _Mistakes:
-    """The cases that cannot be built, so that their author hears of them all at once."""
+class _Uploads:
+    def __init__(self, api: Api, pool: ThreadPoolExecutor, branch: str | None) -> None:
+        self._api, self._pool, self._branch = api, pool, branch
+        self._running: set[Future[None]] = set()
+        self._weights: set[str] = set()
+        """Those that the server is known to hold."""
 
-    def __init__(self) -> None:
-        self.cases: dict[str, DefinitionError] = {}
+    def add(self, case: str, built: Built) -> None:
+        """A golden's weights go before it. They go from this thread, so that shared ones are sent once."""
+        if (call := read_golden(built.path).case.module) and (new := call.files - self._weights):
+            for digest in sorted(new.difference(self._api.known_weights(new))):
+                self._api.upload_weights(find_file(digest, built.path), digest)
+            self._weights |= new
+        if len(self._running) == _UPLOADS:
+            done, self._running = wait(self._running, return_when=FIRST_COMPLETED)
+            _raise_any(done)
+        self._running.add(self._pool.submit(_upload, self._api, case, built.path, built.digest, self._branch))
 
-    @contextmanager
-    def of(self, case: str) -> Iterator[None]:
-        try:
-            yield
-        except DefinitionError as error:
-            self.cases[case] = error
-
-    def raise_any(self) -> None:
-        alike: dict[tuple[str, str], list[DefinitionError]] = {}
-        for case, error in self.cases.items():
-            alike.setdefault((case.partition("/")[0], str(error).replace(case, "")), []).append(error)
-        lines = [f"{first}{f' (and {len(rest)} more of its cases)' if rest else ''}" for first, *rest in alike.values()]
-        if len(lines) > 1:
-            lines.insert(0, f"nothing was published, because of {len(lines)} mistakes:")
-        if lines:
-            raise DefinitionError("\n  ".join(lines)) from next(iter(self.cases.values()))
+    def finish(self) -> None:
+        _raise_any(self._running)
 
 
 def publish_suite(
@@ -48,35 +51,57 @@ def publish_suite(
 ) -> SuiteChange:
     """The suite changes in the last request, so an interruption leaves it as it was."""
     checked_suite_name(name)
-    mistakes, queries = _Mistakes(), []
+    limits = api.limits() or _UNTOLD
+    server_limits.check_count(api, limits, suite, name, merge=merge, branch=branch)
+    server_limits.check_declared(limits, suite.entries)
+    mistakes, queries = Mistakes(), []
     for entry in suite.entries:
         with mistakes.of(entry.id):
             queries += [GoldenQuery(case=entry.id, recipe=entry.recipe)] if entry.recipe else []
     known = api.known_goldens(queries)
     wanted = [entry for entry in suite.entries if entry.id not in known and entry.id not in mistakes.cases]
+    large = [entry for entry in wanted if server_limits.may_be_too_large(limits, entry)]
+    for entry in large:
+        with mistakes.of(entry.id):
+            if case := getattr(entry, "case", None):
+                server_limits.check_shapes(limits, case)
+    # Those that may be too large are built first, and nothing is uploaded until all of them are seen to fit.
+    first = {entry.id for entry in large}
+    wanted.sort(key=lambda entry: entry.id not in first)
     progress.begin(len(wanted))
-    with ThreadPoolExecutor(_UPLOADS) as uploader:
-        uploads: set[Future[None]] = set()
+    with ThreadPoolExecutor(_UPLOADS) as pool:
+        uploads, waiting = _Uploads(api, pool, branch), []
         goldens = suite.build(wanted)
-        for entry in wanted:
+        for number, entry in enumerate(wanted, 1):
             progress.working_on(entry.id)
             with mistakes.of(entry.id):
                 built = next(goldens)
+                server_limits.check_file(limits, entry.id, built.path)
             if not mistakes.cases:
                 for warning in built.warnings:
                     progress.warn(warning if entry.id in warning else f"{entry.id}: {warning}")
-                if len(uploads) == _UPLOADS:
-                    done, uploads = wait(uploads, return_when=FIRST_COMPLETED)
-                    _raise_any(done)
-                uploads.add(uploader.submit(_upload, api, entry.id, built.path, built.digest, branch))
+                waiting.append((entry.id, built))
                 known[entry.id] = built.digest
-            progress.advance()
-        _raise_any(uploads)
-    mistakes.raise_any()
+                while waiting and number >= len(large):
+                    uploads.add(*waiting.pop(0))
+                    progress.advance()
+        uploads.finish()
+    mistakes.raise_any("nothing was published")
     digests = [known[entry.id] for entry in suite.entries]
     recipes = {known[entry.id]: entry.recipe for entry in wanted if entry.recipe}
     request = SuiteRequest(goldens=digests, merge=merge, policies=suite.policies, recipes=recipes)
     return _set_suite(api, name, request, progress, branch)
+
+
+def suite_with_the_same_ids(api: Api, suite: Suite, name: str) -> str | None:
+    """One of another name on the server, that has another recipe for one of this suite's ids."""
+    recipes = {entry.id: entry.recipe for entry in suite.entries}
+    ops = {case.partition("/")[0] for case in recipes}
+    for other in api.suites():
+        goldens = api.suite_goldens(other.name) if other.name != name and ops & set(other.ops) else ()
+        if any(recipes.get(each.case.id, each.recipe) != each.recipe for each in goldens):
+            return other.name
+    return None
 
 
 def add_goldens(api: Api, name: str, goldens: Sequence[Golden], progress: Progress) -> SuiteChange:

@@ -14,6 +14,7 @@ from kernelgold.errors import KernelsError
 from kernelgold.reports.wording import printable
 from kernelgold_goldens import formats
 from kernelgold_goldens.errors import KernelgoldError
+from kernelgold_goldens.golden import weights
 from kernelgold_goldens.golden.file import read_golden
 from kernelgold_goldens.repro import GOLDEN, RECORDING, Recording
 from kernelgold_goldens.verdicts.judging import judge_case
@@ -68,7 +69,8 @@ def replay_case(folder: Path, kernels: Path | None, device: str | None, mode: st
     golden = read_golden(folder / GOLDEN)
     if not golden.inputs:
         raise KernelgoldError(f"{golden.case.id} has no inputs to replay; use `kernelgold diff` on this folder's files")
-    outcome = LocalRunner(kernels or recorded, [golden.case.op], setup).call(golden.case, golden.inputs)
+    runner = LocalRunner(kernels or recorded, [golden.case.op], setup)
+    outcome = runner.call(golden.case, golden.inputs, folder / GOLDEN)
     (folder / "replayed.safetensors").write_bytes(outcome.body)
     report = judge_case(
         golden,
@@ -85,7 +87,10 @@ def _unpack(zipped: Path, folder: Path) -> None:
     try:
         with ZipFile(zipped) as archive:
             for member in archive.namelist():
-                with archive.open(member) as source, (folder / PurePosixPath(member).name).open("wb") as file:
+                name = PurePosixPath(member)
+                place = folder / weights.FOLDER if name.parent.name == weights.FOLDER else folder
+                place.mkdir(exist_ok=True)
+                with archive.open(member) as source, (place / name.name).open("wb") as file:
                     shutil.copyfileobj(source, file)
     except BadZipFile as error:
         raise KernelgoldError(f"the server's repro.zip is damaged ({error}); try again") from error

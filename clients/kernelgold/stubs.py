@@ -11,7 +11,9 @@ from kernelgold.reports.wording import printable
 from kernelgold_goldens.errors import KernelgoldError
 from kernelgold_goldens.golden.calling import as_arguments
 from kernelgold_goldens.golden.case import Case, Input
+from kernelgold_goldens.golden.module_outputs import UPDATED
 from kernelgold_goldens.suites import BUILT_IN, load_suite
+from kernelgold_goldens.wording import listed
 
 if TYPE_CHECKING:
     from kernelgold_goldens.suites.recipe import Recipe
@@ -63,7 +65,20 @@ def _outline(recipe: "Recipe") -> Case:
     return case.model_copy(update={"inputs": inputs, "outputs": dict.fromkeys(outputs, case.outputs["out"])})
 
 
+def _module_stub(op: str, cases: list[Case]) -> str:
+    """A function for the captured calls of one class. Any of its parameters may be left out."""
+    calls = [case.module for case in cases if case.module]
+    names = [[*call.arguments, *(path.replace(".", "_") for path in (*call.weights, *call.state))] for call in calls]
+    notes = [f"Returns {_outputs(cases)}.", f"Modules: {listed(call.path for call in calls)}."]
+    if any(name.startswith(f"{UPDATED}.") for case in cases for name in case.outputs):
+        notes.append(f"Those named {UPDATED}.* are not returned, but written to its arguments.")
+    parameters = _parameters([[*each, *call.settings] for each, call in zip(names, calls, strict=True)])
+    return f"def {op}(*, {parameters}):\n{_docstring(cases[0].conventions, notes)}\n    raise NotImplementedError\n"
+
+
 def _stub(op: str, cases: list[Case]) -> str:
+    if all(case.module for case in cases):
+        return _module_stub(op, cases)
     notes = [f"Returns {_outputs(cases) or 'nothing'}."]
     if updates := _union(case.updates for case in cases):
         notes.append(f"It must update {', '.join(updates)} in place.")
@@ -109,8 +124,8 @@ def _inputs(case: Case) -> list[str]:
 
 def _parameters(calls: Sequence[Sequence[str]]) -> str:
     plain = [name for name in _union(calls) if name.isidentifier() and not keyword.iskeyword(name)]
-    listed = [name if all(name in call for call in calls) else f"{name}=None" for name in plain]
-    return ", ".join(listed if len(plain) == len(_union(calls)) else [*listed, "**others"])
+    written = [name if all(name in call for call in calls) else f"{name}=None" for name in plain]
+    return ", ".join(written if len(plain) == len(_union(calls)) else [*written, "**others"])
 
 
 def _outputs(cases: list[Case]) -> str:

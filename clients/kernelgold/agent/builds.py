@@ -5,7 +5,7 @@ import os
 import platform
 import re
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -31,7 +31,7 @@ class Build:
 
     def __init__(self, api: Api, kernels: KernelSource, shard: int) -> None:
         self._api, self._folder, self._shard = api, code_folder(kernels).resolve(), shard
-        self._package_digest = _first_digest if isinstance(kernels, Mapping) else _cached_digest
+        self._package_digest = _cached_digest if isinstance(kernels, str | os.PathLike | None) else _first_digest
         self._sites = [Path(each).resolve() for each in sys.path if each.endswith(("site-packages", "dist-packages"))]
 
     def change_since(self, plan: RunPlan, *, has_results: bool = False) -> str | None:
@@ -94,7 +94,7 @@ def _cached_digest(package: Path) -> str:
     return digest
 
 
-# A dict's kernels run in this process, which keeps the package that it loaded first.
+# Kernels that are not in a file run in this process, which keeps the package that it loaded first.
 _first_digest = cache(_cached_digest)
 
 

@@ -1,7 +1,7 @@
 """A suite in a folder, for a lab with no network: exported at the server, run in the lab, submitted later.
 
 manifest.json    the cases; expected outputs stay on the server
-inputs/          their inputs, by digest
+inputs/          their inputs, by digest, and in weights/ those of a captured model
 results/         run.json, then for the Nth case N.json and, if it gave outputs, N.safetensors
 results.old/     the results before those, while a new run has yet to begin; they are never submitted
 """
@@ -27,6 +27,7 @@ from kernelgold.progress import Progress
 from kernelgold.selecting import selected_goldens
 from kernelgold_goldens.errors import FormatError, KernelgoldError
 from kernelgold_goldens.formats.atomic import replacing
+from kernelgold_goldens.golden import weights
 from kernelgold_goldens.model import Model
 from kernelgold_goldens.wire.runs import COMPUTED_AT, PlannedCase, Run, RunRequest, Submission
 from kernelgold_goldens.wire.suites import GoldenInfo
@@ -79,6 +80,9 @@ def run_bundle(folder: Path, kernels: KernelSource, setup: Setup, progress: Prog
     for golden in manifest.goldens:
         path = inputs_file(folder / "inputs", golden.inputs_digest)
         if golden.case.inputs and not is_intact(path, golden.inputs_digest):
+            raise FormatError(f"{path} is missing or damaged; copy the bundle again")
+    for digest in {digest for each in manifest.goldens if each.case.module for digest in each.case.module.files}:
+        if not weights.has_digest(path := weights.weights_file(folder / "inputs" / weights.FOLDER, digest), digest):
             raise FormatError(f"{path} is missing or damaged; copy the bundle again")
     with open_runner(kernels, {golden.case.op for golden in manifest.goldens}, setup, progress) as runner:
         abilities, results = runner.abilities, folder / "results"

@@ -1,4 +1,4 @@
-"""Finding the kernels for a suite's ops: in a file, in a dict, or among PyTorch's own."""
+"""Finding the kernels for a suite's ops: in a file, a module, a dict or a model, or among PyTorch's own."""
 
 import ast
 import difflib
@@ -6,11 +6,11 @@ import importlib.util
 import inspect
 import sys
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 from kernelgold.agent.environment import is_library_file
 from kernelgold.errors import KernelsError
@@ -19,7 +19,10 @@ from kernelgold.frameworks.base import Kernel
 from kernelgold_goldens.user_code import import_file, sources_digest
 from kernelgold_goldens.wire.runs import NATIVE
 
-KernelSource: TypeAlias = Mapping[str, Kernel] | str | PathLike[str] | None
+if TYPE_CHECKING:
+    from torch import nn
+
+KernelSource: TypeAlias = "Mapping[str, Kernel] | ModuleType | nn.Module | str | PathLike[str] | None"
 _LIBRARIES = {*FRAMEWORKS, "scipy", "math", "operator", "triton"}
 
 
@@ -30,23 +33,40 @@ class Kernels:
     framework: str = "torch"
     warnings: list[str] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
+    model: "nn.Module | None" = None
+    """If set, its modules are the kernels for all the cases that were captured from a model."""
 
 
 def load_kernels(source: KernelSource, ops: Collection[str]) -> Kernels:
     if source is None:
         return _native(ops)
+    if is_model(source):
+        return Kernels({}, model=source)
     if isinstance(source, Mapping):
         kernels, where = _from_mapping(source, ops), "the dict of kernels"
-    else:
+    elif isinstance(source, ModuleType):
+        kernels, where = _from_module(source, ops, set()), f"the module {source.__name__}"
+    elif isinstance(source, str | PathLike):
         kernels, where = _from_file(Path(source), ops), str(source)
-    if not kernels.functions.keys() & set(ops):
+    else:
+        raise KernelsError(
+            "kernels must be a dict of functions by op, a .py file's path, a Python module or a torch model, "
+            f"not a {type(source).__name__}"
+        )
+    if kernels.model is None and not kernels.functions.keys() & set(ops):
         problem = f"{where} has no function named after one of the suite's ops ({', '.join(sorted(ops))})"
         raise KernelsError("; ".join([problem, *kernels.warnings]))
     return kernels
 
 
+def is_model(value: object) -> TypeGuard["nn.Module"]:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
+
+
 def code_folder(source: KernelSource) -> Path:
     """A folder in the repository of the kernels."""
+    if isinstance(source, ModuleType) and (path := _source_file(source)) and not is_library_file(str(path)):
+        return path.parent
     return Path(source).parent if isinstance(source, str | PathLike) else Path()
 
 
@@ -80,15 +100,32 @@ def _from_file(path: Path, ops: Collection[str]) -> Kernels:
     before = set(sys.modules)
     module = import_file(existing_file(path), KernelsError)
     loaded = sys.modules.keys() - before
-    borrowed = _borrowed(path, module)
+    environment = {"kernels": str(path), "kernels_digest": sources_digest({path.resolve(), *_own_sources(loaded)})[:16]}
+    return replace(_from_module(module, ops, loaded), environment=environment)
+
+
+def _from_module(module: ModuleType, ops: Collection[str], loaded: set[str]) -> Kernels:
+    """`loaded` are the modules that importing it brought in, where those are known."""
+    path = _source_file(module)
+    # A library's own module, such as torch.nn.functional, is there to have what it imports tested.
+    borrowed = _borrowed(path, module) if path and _root(module.__name__) not in _LIBRARIES else {}
     functions = {name: value for name, value in vars(module).items() if callable(value) and name not in borrowed}
-    warnings = list(_near_misses(functions, ops))
+    if is_model(model := vars(module).get("MODEL")):
+        return Kernels(functions, model=model)
+    warnings, where = list(_near_misses(functions, ops)), path.name if path else module.__name__
     for op in sorted(vars(module).keys() & set(ops) - functions.keys()):
         what = f"imported from {borrowed[op]}" if op in borrowed else f"a {type(getattr(module, op)).__name__}"
-        warnings.append(f"{op} in {path.name} is {what}, so it is not tested; define a function {op} to test it")
+        warnings.append(f"{op} in {where} is {what}, so it is not tested; define a function {op} to test it")
+    if not functions.keys() & set(ops):
+        models = [name for name, value in functions.items() if is_model(value)]
+        warnings += [f"to test the model {name} on a captured suite, name it MODEL" for name in models[:1]]
     used = [functions[op] for op in ops if op in functions]
-    environment = {"kernels": str(path), "kernels_digest": sources_digest({path.resolve(), *_own_sources(loaded)})[:16]}
-    return Kernels(functions, _framework_of(module, used, loaded), warnings, environment)
+    return Kernels(functions, _framework_of(module, used, loaded), warnings)
+
+
+def _source_file(module: ModuleType) -> Path | None:
+    file = vars(module).get("__file__")
+    return Path(file) if isinstance(file, str) and file.lower().endswith(".py") and Path(file).is_file() else None
 
 
 def _borrowed(path: Path, module: ModuleType) -> dict[str, str]:

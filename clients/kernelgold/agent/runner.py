@@ -5,15 +5,16 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from pydantic import JsonValue
 
 from kernelgold.agent import timing
 from kernelgold.agent.calls import CaseCalls
 from kernelgold.agent.environment import describe_host
-from kernelgold.agent.kernels import KernelSource, code_folder, load_kernels
+from kernelgold.agent.kernels import KernelSource, code_folder, is_model, load_kernels
 from kernelgold.agent.loaded import LoadedCode
+from kernelgold.agent.module_calls import function_kernel, with_weights
 from kernelgold.agent.outcome import Outcome
 from kernelgold.agent.placement import Placement
 from kernelgold.agent.refusals import why_unsupported
@@ -24,9 +25,13 @@ from kernelgold.frameworks.base import Kernel
 from kernelgold_goldens import formats
 from kernelgold_goldens.golden.calling import as_arguments, parameters
 from kernelgold_goldens.golden.case import Case
+from kernelgold_goldens.golden.module_call import ModuleCall
 from kernelgold_goldens.tensors import Tensors
 from kernelgold_goldens.user_code import one_line
 from kernelgold_goldens.verdicts.records import Timing
+
+if TYPE_CHECKING:
+    from kernelgold.agent.ports import Port
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,8 @@ class Abilities:
     ops: list[str]
     environment: dict[str, JsonValue]
     warnings: list[str]
+    needs_weights: bool = True
+    """False for a model, which has its own."""
 
 
 class Runner(Protocol):
@@ -67,16 +74,25 @@ class LocalRunner:
             **describe_host(code_folder(source)),
         }
         self._loaded = LoadedCode()
-        self.abilities = Abilities(sorted(self._functions.keys() & set(ops)), environment, kernels.warnings)
+        self._port: Port | None = None
+        if kernels.model is not None:
+            from kernelgold.agent import ports
+
+            self._port = ports.Port(kernels.model, self.framework)
+        runnable = set(ops) if self._port else self._functions.keys() & set(ops)
+        self.abilities = Abilities(sorted(runnable), environment, kernels.warnings, self._port is None)
 
     def run(self, case: Case, inputs: Path) -> Outcome:
-        if not case.inputs:
+        if case.module and case.module.not_judged:
+            return Outcome.unsupported(f"this call could not be calibrated: {case.module.not_judged}")
+        if not (case.inputs or case.module):
             return Outcome.unsupported("this golden has no inputs to run on; send its outputs with `kernelgold submit`")
-        if case.op not in self._functions:
-            return Outcome.unsupported(f"no kernel for {case.op}")
-        tensors = formats.read_contents(inputs).tensors
+        if case.op not in self._functions and not (self._port and case.module):
+            hint = "; a model stands only for cases that were captured from one" if self._port else ""
+            return Outcome.unsupported(f"no kernel for {case.op}{hint}")
+        tensors = formats.read_contents(inputs).tensors if case.inputs else {}
         try:
-            return self.call(case, tensors)
+            return self.call(case, tensors, inputs)
         except (Exception, SystemExit) as error:
             reason = why_unsupported(error, self.framework, case, built_in=self._built_in)
             return Outcome.unsupported(reason) if reason else Outcome.raised(error)
@@ -84,26 +100,46 @@ class LocalRunner:
     def newly_loaded(self) -> list[str]:
         return self._loaded.new_paths()
 
-    def call(self, case: Case, inputs: Tensors) -> Outcome:
-        """Like `run`, but a kernel's exception is raised, for a debugger to see."""
+    def call(self, case: Case, inputs: Tensors, file: Path | None = None) -> Outcome:
+        """Like `run`, but a kernel's exception is raised, for a debugger to see. Weights may lie beside `file`."""
         compiled = self._setup.mode == "compile"
+        if case.module and not self._port and not is_model(self._functions[case.op]):
+            case, inputs = with_weights(case, case.module, inputs, file)
+
+        def calls_of(compiled: bool) -> CaseCalls:
+            if case.module:
+                functions = {case.op: self._module_kernel(case, case.module, file, compiled)}
+                return CaseCalls(self.framework, functions, case, inputs, compiled=False)
+            return CaseCalls(self.framework, self._functions, case, inputs, compiled=compiled)
+
         with self.framework.scope(case, compiled=compiled):
-            calls = CaseCalls(self.framework, self._functions, case, inputs, compiled=compiled)
+            calls = calls_of(compiled)
             try:
                 outputs = calls.outputs(self._setup.repeat)
             except Exception:
                 if compiled:
                     # A compiler wraps the kernel's own exceptions, even NotImplementedError. An eager call bares them.
-                    CaseCalls(self.framework, self._functions, case, inputs, compiled=False).outputs(1)
+                    calls_of(False).outputs(1)
                 raise
             times = self._time(calls.forward, case, inputs) if self._setup.time else None
         return Outcome(formats.safetensors_bytes(outputs), calls.observations.model_copy(update={"timing": times}))
+
+    def _module_kernel(self, case: Case, call: ModuleCall, file: Path | None, compiled: bool) -> Kernel:
+        def prepared(kernel: Kernel) -> Kernel:
+            return self.framework.compile(kernel) if compiled else kernel
+
+        kernel = self._port.module_for(call, file) if self._port else self._functions[case.op]
+        if not is_model(kernel):
+            return function_kernel(self.framework, kernel, case, call, prepared)
+        from kernelgold.agent.ports import module_kernel
+
+        return module_kernel(self.framework, kernel, case, call, prepared)
 
     def _time(self, forward: Kernel, case: Case, inputs: Tensors) -> Timing:
         def bound(kernel: Kernel) -> Kernel:
             return partial(kernel, **as_arguments(Placement(self.framework, case, inputs).tensors, case))
 
-        baseline = self._baseline(case.op)
+        baseline = None if case.module else self._baseline(case.op)
         if baseline:
             baseline = bound(partial(baseline, **parameters(case, self.framework.dtype)))
             try:

@@ -3,7 +3,7 @@
 import json
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import quote, urlencode
@@ -11,6 +11,7 @@ from urllib.parse import quote, urlencode
 from pydantic import BaseModel
 
 from kernelgold.api.connection import Connection
+from kernelgold.errors import ServerError
 from kernelgold_goldens import formats
 from kernelgold_goldens.errors import KernelgoldError
 from kernelgold_goldens.golden.case import NAME
@@ -37,9 +38,11 @@ from kernelgold_goldens.wire.suites import (
     GoldenLookup,
     GoldenQuery,
     KnownGoldens,
+    ServerLimits,
     SuiteChange,
     SuiteInfo,
     SuiteRequest,
+    WeightsFiles,
 )
 
 _V1 = "/api/v1"
@@ -54,6 +57,8 @@ class Api:
         self.connection = Connection(url, token, patience)
         self.run_uids: dict[int, str] = {}
         """By run. The server refuses a write to another run that has the same id, as after a restore."""
+        self.module_orders: dict[int, dict[str, int]] = {}
+        """By run, where each of its captured cases came in the model's order of execution."""
 
     def __enter__(self: Self) -> Self:
         return self
@@ -81,6 +86,28 @@ class Api:
     def set_suite(self, name: str, request: SuiteRequest, branch: str | None = None) -> SuiteChange:
         path = _suite_path(name) if branch is None else f"{_suite_path(name)}/branches/{_branch_path(branch)}"
         return self.connection.call(SuiteChange, "PUT", path, request)
+
+    def suites(self) -> Iterator[SuiteInfo]:
+        return self._items(Page[SuiteInfo], f"{_V1}/suites")
+
+    def limits(self) -> ServerLimits | None:
+        """None from a server of release 0.1.0."""
+        try:
+            return self.connection.call(ServerLimits, "GET", f"{_V1}/limits")
+        except ServerError as error:
+            if error.status != 404:
+                raise
+            return None
+
+    def known_weights(self, digests: Collection[str]) -> list[str]:
+        lookup = WeightsFiles(digests=list(digests))
+        return self.connection.call(WeightsFiles, "POST", f"{_V1}/weights/lookup", lookup).digests
+
+    def upload_weights(self, path: Path, digest: str) -> None:
+        self.connection.call(WeightsFiles, "PUT", f"{_V1}/weights/{digest}", path)
+
+    def download_weights(self, digest: str, destination: Path) -> None:
+        self.download(f"{_V1}/weights/{digest}", destination)
 
     def golden(self, digest: str) -> GoldenInfo:
         return self.connection.call(GoldenInfo, "GET", f"{_V1}/goldens/{digest}")
@@ -143,6 +170,8 @@ class Api:
     def _noted(self, plan: RunPlan) -> RunPlan:
         if plan.uid:
             self.run_uids[plan.id] = plan.uid
+        if order := {case.id: case.module.order for case in plan.cases if case.module}:
+            self.module_orders[plan.id] = order
         return plan
 
     def _same_run(self, run: int) -> dict[str, str]:

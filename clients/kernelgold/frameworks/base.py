@@ -59,6 +59,14 @@ class Framework(ABC):
         """What a kernel gets for a parameter that is a dtype."""
         return dtype_named(name)
 
+    def own_device(self) -> object:
+        """What a kernel gets for an argument that is a device."""
+        return self.device
+
+    def inference(self, autocast: str | None) -> AbstractContextManager[object]:
+        """Entered around a captured module's call, which was made with no gradients and perhaps under autocast."""
+        return nullcontext()
+
     def view(self, buffer: Tensor, shape: Sequence[int], layout: Layout) -> Tensor:
         """Needed with `has_memory`."""
         raise NotImplementedError

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from kernelgold.frameworks.torch_devices import describe_device, guards_dense_in
 from kernelgold_goldens.errors import FormatError
 from kernelgold_goldens.golden.case import Case, Layout
 from kernelgold_goldens.tensors import FLOAT4, Array, packed_shape
+from kernelgold_goldens.torch_modules import inference
 from kernelgold_goldens.torch_tensors import dtype_name, from_torch, to_torch, torch_dtype
 
 _RECOMPILES = 1 << 20
@@ -54,6 +55,12 @@ class Torch(Framework):
 
     def dtype(self, name: str) -> torch.dtype:
         return torch_dtype(name)
+
+    def own_device(self) -> torch.device:
+        return self._device
+
+    def inference(self, autocast: str | None) -> AbstractContextManager[object]:
+        return inference(self._device.type, autocast)
 
     def view(self, buffer: torch.Tensor, shape: Sequence[int], layout: Layout) -> torch.Tensor:
         if dtype_name(buffer.dtype) == FLOAT4.name:

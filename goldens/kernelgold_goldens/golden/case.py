@@ -7,6 +7,7 @@ from typing import Annotated, Literal, TypeAlias
 from pydantic import Field, JsonValue, NonNegativeInt
 
 from kernelgold_goldens.errors import KernelgoldError
+from kernelgold_goldens.golden.module_call import ModuleCall
 from kernelgold_goldens.model import Model
 
 NAME = r"[A-Za-z0-9_][A-Za-z0-9_.+=,-]*"
@@ -84,6 +85,8 @@ class Case(Model):
     signature: str = ""
     """A kernel's parameter list, as `(x, weight=None, *, eps)`."""
     conventions: str = ""
+    module: ModuleCall | None = None
+    """Set if the case was captured from a model."""
 
     @property
     def op(self) -> str:
@@ -111,7 +114,7 @@ class Case(Model):
 
     def is_called_like(self, other: "Case") -> bool:
         """Whether a kernel's outputs for one stand for the other too, if their input tensors are the same."""
-        fields = ("params", "param_types", "inputs", "lists", "updates", "gradients", "repeats")
+        fields = ("params", "param_types", "inputs", "lists", "updates", "gradients", "repeats", "module")
         return all(getattr(self, name) == getattr(other, name) for name in fields)
 
 

@@ -81,7 +81,7 @@ class Golden:
             case.lists,
             case.param_types,
         )
-        return 2 if any(newer) else 1
+        return 3 if case.module else 2 if any(newer) else 1
 
     @cached_property
     def inputs_digest(self) -> str:

@@ -65,6 +65,22 @@ class KnownGoldens(Model):
     """By case id, a stored golden with that recipe or digest."""
 
 
+class WeightsFiles(Model, extra="forbid"):
+    """`POST /api/v1/weights/lookup`, and its answer: those of them that are stored."""
+
+    digests: list[Digest] = Field(max_length=MAX_CASES)
+
+
+class ServerLimits(Model):
+    """`GET /api/v1/limits`."""
+
+    cases: int
+    """In one suite."""
+    file_bytes: int
+    """Of a golden or a weights file."""
+    tensor_bytes: int
+
+
 class SuiteRequest(Model, extra="forbid"):
     """`PUT /api/v1/suites/{name}`: list these uploaded goldens and make each its case's current one, all at once."""
 

@@ -6,8 +6,17 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, Depends, Request, Response
 
 from kernelgold_goldens.formats import safetensors, write_tensors
-from kernelgold_goldens.wire.suites import CaseInfo, GoldenInfo, GoldenLookup, KnownGoldens, Rollback
-from kernelgold_service.goldens import reading, versions
+from kernelgold_goldens.wire.common import MAX_CASES
+from kernelgold_goldens.wire.suites import (
+    CaseInfo,
+    GoldenInfo,
+    GoldenLookup,
+    KnownGoldens,
+    Rollback,
+    ServerLimits,
+    WeightsFiles,
+)
+from kernelgold_service.goldens import reading, versions, weights
 from kernelgold_service.goldens.files import open_golden
 from kernelgold_service.tokens.auth import ADMIN, READ, SUBMIT, Admin
 from kernelgold_service.web.bodies import GIVES_FILE, TAKES_FILE, download, heavy, received, streamed
@@ -19,6 +28,13 @@ router = APIRouter(prefix=API, tags=["goldens"])
 def _scratch_file(service: TheService) -> Iterator[Path]:
     with service.blobs.scratch_file() as path:
         yield path
+
+
+@router.get("/limits", dependencies=[READ])
+def read_limits(service: TheService) -> ServerLimits:
+    """What a suite must keep to."""
+    limits = service.settings.limits
+    return ServerLimits(cases=MAX_CASES, file_bytes=limits.total_bytes, tensor_bytes=limits.tensor_bytes)
 
 
 @router.post("/goldens/lookup", dependencies=[READ])
@@ -66,6 +82,26 @@ def download_inputs(
         return streamed(list(safetensors.pieces(golden.inputs)), "inputs.safetensors")
     write_tensors(scratch, golden.inputs, format)
     return download(scratch, "inputs.hdf5")
+
+
+@router.post("/weights/lookup", dependencies=[READ])
+def look_up_weights(session: Reading, lookup: WeightsFiles) -> WeightsFiles:
+    """Which of these need no upload?"""
+    return WeightsFiles(digests=weights.stored_weights(session, lookup.digests))
+
+
+@router.put("/weights/{digest}", dependencies=[SUBMIT], **TAKES_FILE)
+async def upload_weights(service: TheService, request: Request, digest: PathDigest) -> WeightsFiles:
+    """The body is a safetensors file with this SHA-256. Upload it before the goldens that name it."""
+    async with received(request, service) as body:
+        await heavy(weights.add_weights, service, digest, body)
+    return WeightsFiles(digests=[digest])
+
+
+@router.get("/weights/{digest}", dependencies=[READ], **GIVES_FILE)
+def download_weights(service: TheService, session: Reading, digest: PathDigest) -> Response:
+    """A file that a captured case's `module` names."""
+    return download(weights.weights_source(service, session, digest), f"{digest}.safetensors")
 
 
 @router.get(f"/cases/{CASE}", dependencies=[READ])

@@ -14,6 +14,7 @@ from kernelgold_service import isolation
 from kernelgold_service.audit.log import note
 from kernelgold_service.errors import InvalidError, NotFoundError
 from kernelgold_service.goldens.reading import case_info, find_case, golden_info
+from kernelgold_service.goldens.weights import keep_weights
 from kernelgold_service.service import Service
 from kernelgold_service.storage.blobs import Body
 from kernelgold_service.storage.columns import now
@@ -59,6 +60,8 @@ def add_golden(service: Service, digest: str, body: Body, *, branch_only: bool =
                 sharpness=sharpness,
             )
             session.add(row)
+            session.flush()
+            keep_weights(session, row.id, golden.case)
     return golden_info(row)
 
 

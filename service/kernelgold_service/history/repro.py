@@ -2,12 +2,15 @@
 
 import io
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from zipfile import ZipFile, ZipInfo
 
 from sqlalchemy.orm import Session
 
+from kernelgold_goldens.golden.weights import FOLDER, weights_file
 from kernelgold_goldens.repro import GOLDEN, Recording, repro_files
 from kernelgold_service.goldens.files import open_golden
+from kernelgold_service.goldens.weights import weights_source
 from kernelgold_service.results.outputs import read_outputs, stored_body
 from kernelgold_service.results.reading import read_result
 from kernelgold_service.runs.reading import run_summary
@@ -24,7 +27,11 @@ def repro_zip(service: Service, session: Session, result_id: int) -> Iterator[by
     summary = run_summary(service.settings, run)
     recording = Recording(result=detail, run=summary, rules=run.rules, min_speedup=run.min_speedup)
     actual = read_outputs(service, stored_body(service, session, result)) if detail.outputs_url else None
-    files = repro_files(recording, open_golden(service.blobs.store, blob), actual)
+    golden = open_golden(service.blobs.store, blob)
+    files = repro_files(recording, golden, actual)
+    for digest in sorted(golden.case.module.files) if golden.case.module else ():
+        source = weights_source(service, session, digest)
+        files[str(weights_file(Path(FOLDER), digest))] = [source] if isinstance(source, bytes) else file_chunks(source)
     return _zipped(f"repro-{result_id}", {GOLDEN: file_chunks(service.blobs.store.path(blob)), **files})
 
 

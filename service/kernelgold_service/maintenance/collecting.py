@@ -11,12 +11,13 @@ from kernelgold_service.audit.log import note
 from kernelgold_service.service import Service
 from kernelgold_service.storage.columns import now
 from kernelgold_service.storage.database import insert_into
-from kernelgold_service.storage.tables import BlobRow, GoldenRow, JudgementRow, ResultRow, StandingRow
+from kernelgold_service.storage.tables import BlobRow, GoldenRow, GoldenWeightsRow, JudgementRow, ResultRow, StandingRow
 
 _BATCH = 200  # Submissions wait for at most one batch.
 _STANDS = (StandingRow.series_id == ResultRow.series_id) & (StandingRow.case_id == ResultRow.case_id)
 _SPARED = (
     exists().where(GoldenRow.blob == BlobRow.digest)
+    | exists().where(GoldenWeightsRow.blob == BlobRow.digest)
     | exists().where(JudgementRow.outputs == BlobRow.digest)
     | exists().where(ResultRow.outputs == BlobRow.digest, _STANDS, StandingRow.result_id == ResultRow.id)
 )

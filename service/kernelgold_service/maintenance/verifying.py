@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
-from sqlalchemy import select
+from sqlalchemy import inspect, select
 from sqlalchemy.orm import Session
 
 from kernelgold_service.errors import BlobError
 from kernelgold_service.storage.database import Database
 from kernelgold_service.storage.store import BlobStore, check
-from kernelgold_service.storage.tables import BlobRow, CaseRow, GoldenRow, ResultRow
+from kernelgold_service.storage.tables import BlobRow, CaseRow, GoldenRow, GoldenWeightsRow, ResultRow
 
 Report: TypeAlias = Callable[[str], None]
 """Gets a line for each damage."""
@@ -109,4 +109,8 @@ def _users(session: Session, digest: str) -> str:
         *(f"golden {case} version {version}" for case, version in session.execute(goldens)),
         *(f"outputs of result {result} ({case})" for case, result in session.execute(results)),
     ]
+    if inspect(session.connection()).has_table(GoldenWeightsRow.__tablename__):
+        sharing = select(CaseRow.name).join_from(GoldenRow, CaseRow).join(GoldenWeightsRow)
+        sharing = sharing.where(GoldenWeightsRow.blob == digest).order_by(CaseRow.name).limit(_NAMED)
+        users += [f"weights of {case}" for case in session.scalars(sharing)]
     return ", ".join(users) or "no golden or result uses it"

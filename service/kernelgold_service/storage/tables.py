@@ -57,7 +57,7 @@ class SessionRow(Row):
 
 
 class BlobRow(Row):
-    """A submitted body or a golden's file, by the SHA-256 of its bytes."""
+    """A submitted body, a golden's file or a weights file, by the SHA-256 of its bytes."""
 
     __tablename__ = "blobs"
 
@@ -99,6 +99,15 @@ class GoldenRow(Row):
     sharpness: Mapped[Sharpness | None] = mapped_column(Json(Sharpness))
     branch_only: Mapped[bool] = mapped_column(server_default=false())
     """It has never been current, so a rollback passes over it."""
+
+
+class GoldenWeightsRow(Row):
+    """A weights file that a captured golden names, which gc must therefore keep."""
+
+    __tablename__ = "golden_weights"
+
+    golden_id: Mapped[int] = mapped_column(ForeignKey("goldens.id"), primary_key=True)
+    blob: Mapped[str] = mapped_column(ForeignKey("blobs.digest"), primary_key=True, index=True)
 
 
 IS_CURRENT = (GoldenRow.case_id == CaseRow.id) & (GoldenRow.version == CaseRow.version)

@@ -1,0 +1,1 @@
+"""From one run of a model to a suite with a case for each module call."""

@@ -1,0 +1,52 @@
+"""Which of a model's modules become cases."""
+
+from collections.abc import Collection, Sequence
+from fnmatch import fnmatchcase
+
+import torch
+from torch import nn
+
+from kernelgold_goldens.errors import DefinitionError
+from kernelgold_goldens.wording import listed
+
+
+class Choice:
+    """With no globs, the leaves: the calls in which no other module is called."""
+
+    def __init__(self, model: nn.Module, globs: Sequence[str] | None) -> None:
+        self.leaves_only = globs is None
+        # A parametrisation, such as weight_norm, is part of the module whose weight it computes.
+        every = [
+            (path, module)
+            for path, module in model.named_modules(remove_duplicate=False)
+            if "parametrizations" not in path.split(".")
+        ]
+        if scripted := [path or "the model" for path, module in every if isinstance(module, torch.jit.ScriptModule)]:
+            raise DefinitionError(f"{scripted[0]} is TorchScript, which takes no hooks; capture the plain model")
+        self.watched = list({id(module): module for _, module in every}.values())
+        self._matches = {glob: [each for path, each in every if _matches(path, glob)] for glob in globs or ()}
+        self._paths: dict[int, str] = {}
+        for path, module in every:
+            if globs is None or any(_matches(path, glob) for glob in globs):
+                self._paths.setdefault(id(module), path)
+        for glob, modules in self._matches.items():
+            if not modules:
+                examples = listed(path for path, _ in every if path)
+                raise DefinitionError(f"no module of {type(model).__name__} matches {glob!r}; it has {examples}")
+
+    def path_of(self, module: nn.Module) -> str | None:
+        """None unless it may become a case. A module that the model holds twice goes by its first path."""
+        return self._paths.get(id(module))
+
+    def check_called(self, called: Collection[nn.Module]) -> None:
+        """Each glob must give a case, or what it names would go untested while the others pass."""
+        ids = set(map(id, called))
+        for glob, modules in self._matches.items():
+            if ids.isdisjoint(map(id, modules)):
+                paths = listed(self._paths[id(each)] for each in modules)
+                raise DefinitionError(f"{glob!r} matches only {paths}, which the model did not call on these arguments")
+
+
+def _matches(path: str, glob: str) -> bool:
+    """The model itself has the empty path, and only the empty glob names it."""
+    return fnmatchcase(path, glob) if path else not glob

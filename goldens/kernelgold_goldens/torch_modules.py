@@ -1,0 +1,105 @@
+"""Reading, replacing and restoring what a torch module holds."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kernelgold_goldens.golden.descriptions import member_name
+from kernelgold_goldens.torch_tensors import torch_dtype
+
+_MODULE_OWN = frozenset(vars(nn.Module()))
+
+
+def attributes_of(module: nn.Module) -> dict[str, Any]:
+    """The parameters, buffers and plain attributes of it and its submodules, by path."""
+    found = {}
+    for path, each in module.named_modules(remove_duplicate=False):
+        plain = {name: value for name, value in vars(each).items() if name not in _MODULE_OWN}
+        for name, value in {**dict(each._parameters.items()), **dict(each._buffers.items()), **plain}.items():
+            found[f"{path}.{name}" if path else name] = value
+    return found
+
+
+def persistent_buffers(module: nn.Module) -> dict[str, Tensor]:
+    """Those that a checkpoint holds, such as running statistics."""
+    return {
+        member_name(path, name): buffer
+        for path, each in module.named_modules()
+        for name, buffer in each._buffers.items()
+        if buffer is not None and name not in each._non_persistent_buffers_set
+    }
+
+
+def set_attribute(module: nn.Module, path: str, value: object) -> None:
+    """Unlike `setattr`, it lets a plain tensor stand for a parameter."""
+    owner, _, name = path.rpartition(".")
+    holder = module.get_submodule(owner)
+    tables: list[dict[str, Any]] = [holder._parameters, holder._buffers]
+    next((table for table in tables if name in table), vars(holder))[name] = value
+
+
+class Snapshot:
+    """Which objects a module and its submodules hold. It copies no tensor, and leaves hooks alone."""
+
+    def __init__(self, module: nn.Module) -> None:
+        self._held = [(each, dict(vars(each))) for each in module.modules()]
+        self._containers = [
+            (value, value.copy())
+            for _, held in self._held
+            for name, value in held.items()
+            if isinstance(value, list | dict | set) and not (name in _MODULE_OWN and "_hooks" in name)
+        ]
+
+    def restore(self) -> None:
+        for module, held in self._held:
+            vars(module).clear()
+            vars(module).update(held)
+        for container, contents in self._containers:
+            container.clear()
+            if isinstance(container, list):
+                container.extend(contents)
+            else:
+                container.update(contents)
+
+
+@contextmanager
+def left_as_it_was(module: nn.Module) -> Iterator[None]:
+    """Inside the block it works on copies of its buffers, and whatever attributes it sets are undone after it."""
+    snapshot, copies = Snapshot(module), {}
+    try:
+        for path, value in attributes_of(module).items():
+            if isinstance(value, Tensor) and not isinstance(value, nn.Parameter):
+                if id(value) not in copies:
+                    copies[id(value)] = value.detach().clone()
+                set_attribute(module, path, copies[id(value)])
+        yield
+    finally:
+        snapshot.restore()
+
+
+@contextmanager
+def inference(device_type: str, autocast: str | None) -> Iterator[None]:
+    """No gradients, and autocast to that dtype if one is given."""
+    with torch.no_grad():
+        if autocast is None:
+            yield
+        else:
+            with torch.autocast(device_type, torch_dtype(autocast), cache_enabled=False):
+                yield
+
+
+@contextmanager
+def plain_attention() -> Iterator[None]:
+    """The fast path of torch's own Transformer layers is one opaque op, and calls none of their submodules."""
+    if not hasattr(torch.backends, "mha"):  # A device's torch may be older than 2.3.
+        yield
+        return
+    enabled = torch.backends.mha.get_fastpath_enabled()
+    torch.backends.mha.set_fastpath_enabled(False)
+    try:
+        yield
+    finally:
+        torch.backends.mha.set_fastpath_enabled(enabled)
