@@ -8,12 +8,22 @@ from kernelgold.progress import Progress
 from kernelgold_goldens.errors import KernelgoldError
 
 if TYPE_CHECKING:
+    from kernelgold.capturing import capture
     from kernelgold.checking.checks import check
     from kernelgold.client import Client
 
-__all__ = ["Client", "KernelgoldError", "KernelsError", "Progress", "ServerError", "UnreachableError", "check"]
+__all__ = [
+    "Client",
+    "KernelgoldError",
+    "KernelsError",
+    "Progress",
+    "ServerError",
+    "UnreachableError",
+    "capture",
+    "check",
+]
 
-_MODULES = {"Client": "client", "check": "checking.checks"}
+_MODULES = {"Client": "client", "capture": "capturing", "check": "checking.checks"}
 
 
 def __getattr__(name: str) -> Any:

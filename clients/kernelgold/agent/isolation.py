@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, TypeGuard
 
 from kernelgold.agent import processes
 from kernelgold.agent.kernels import KernelSource, existing_file
@@ -21,12 +21,17 @@ Ops: TypeAlias = Collection[str] | Callable[[], Collection[str]]
 """A suite's ops. A function is called while the child imports the kernels, so that the two waits overlap."""
 
 
+def runs_apart(source: KernelSource) -> TypeGuard[str | os.PathLike[str] | None]:
+    """Whether these kernels get a child process. Callables cannot be sent to one."""
+    return source is None or isinstance(source, str | os.PathLike)
+
+
 @contextmanager
 def open_runner(source: KernelSource, ops: Ops, setup: Setup, progress: Progress) -> Iterator[Runner]:
-    """Load the kernels and check the device. Callables cannot be sent to another process, so they run here."""
+    """Load the kernels and check the device."""
     with ExitStack() as stack:
         runner: Runner
-        if source is None or isinstance(source, str | os.PathLike):
+        if runs_apart(source):
             path = None if source is None else existing_file(Path(source))
             runner = stack.enter_context(closing(IsolatedRunner(path, ops, setup, progress)))
         else:

@@ -2,24 +2,19 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timezone
-from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from pydantic import ValidationError
 
-from kernelgold.agent.isolation import open_runner
+from kernelgold.agent.isolation import open_runner, runs_apart
 from kernelgold.agent.kernels import KernelSource
-from kernelgold.agent.outcome import Outcome
-from kernelgold.agent.runner import Runner
 from kernelgold.agent.setup import DEFAULT_TIMEOUT, Mode, Setup
-from kernelgold.checking.judging import finish, judge
+from kernelgold.checking.inputs import run_on
+from kernelgold.checking.judging import finish, judge, unused_rules, warm_up
 from kernelgold.checking.sources import SuiteSource, open_source
 from kernelgold.checking.suites import build_all
 from kernelgold.errors import invalid
 from kernelgold.progress import Progress
-from kernelgold_goldens.formats import safetensors
 from kernelgold_goldens.golden.case import Allowance
-from kernelgold_goldens.golden.contents import Golden
 from kernelgold_goldens.golden.file import read_golden
 from kernelgold_goldens.runs import choose_cases, op_of
 from kernelgold_goldens.wire.runs import Run, RunRequest
@@ -71,10 +66,13 @@ def check(
 
 def _check(suite: SuiteSource, kernels: KernelSource, request: RunRequest, setup: Setup, progress: Progress) -> Run:
     began, checked = datetime.now(timezone.utc), []
-    with (
-        open_source(suite, progress) as source,
-        open_runner(kernels, lambda: set(map(op_of, source.listing().cases)), setup, progress) as runner,
-    ):
+
+    def ops() -> set[str]:
+        if runs_apart(kernels):
+            warm_up()  # While the child imports the kernels.
+        return set(map(op_of, source.listing().cases))
+
+    with open_source(suite, progress) as source, open_runner(kernels, ops, setup, progress) as runner:
         listing, abilities = source.listing(), runner.abilities
         request = request.model_copy(update={"ops": abilities.ops, "environment": abilities.environment})
         goldens = build_all(source, choose_cases(request, listing.name, listing.cases)[0], progress)
@@ -82,15 +80,8 @@ def _check(suite: SuiteSource, kernels: KernelSource, request: RunRequest, setup
         for case, built in goldens.items():
             progress.working_on(case)
             golden = read_golden(built.path)
-            checked.append(judge(golden, built.digest, run_on(runner, golden), request, listing.rules))
+            checked.append(judge(golden, built.digest, run_on(runner, golden, built.path), request, listing.rules))
             progress.advance(failed=checked[-1].result.status in BAD)
+    for rule in unused_rules(listing, checked):
+        progress.warn(f"the rule for cases {rule.select!r} and outputs {rule.output!r} matches nothing")
     return finish(listing, request, checked, began)
-
-
-def run_on(runner: Runner, golden: Golden) -> Outcome:
-    """The runner gets a file of the inputs alone, as it does from a server."""
-    with TemporaryDirectory(prefix="kernelgold-") as folder:
-        inputs = Path(folder, "inputs.safetensors")
-        with inputs.open("wb") as file:
-            file.writelines(safetensors.pieces(golden.inputs))
-        return runner.run(golden.case, inputs)

@@ -4,24 +4,32 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
+from fnmatch import fnmatchcase
 from typing import get_args
+
+import numpy as np
 
 from kernelgold.agent.outcome import Outcome
 from kernelgold.checking.suites import Listing
-from kernelgold_goldens import formats
+from kernelgold_goldens import compare, formats
 from kernelgold_goldens.errors import FormatError, PolicyError
 from kernelgold_goldens.formats.limits import OWN_FILE
-from kernelgold_goldens.golden.case import Case, PolicyRule
-from kernelgold_goldens.golden.contents import Golden
+from kernelgold_goldens.golden.case import Case, Policy, PolicyRule, selects
+from kernelgold_goldens.golden.contents import Golden, Noise
 from kernelgold_goldens.golden.sharpness import Sharpness, blind_ops
 from kernelgold_goldens.model import Model
 from kernelgold_goldens.runs import choose_cases, common_findings, coverage, log_findings, op_of, run_passed
+from kernelgold_goldens.tensors import FLOATS
 from kernelgold_goldens.verdicts.judging import judge_case
 from kernelgold_goldens.verdicts.precision_modes import with_settings
 from kernelgold_goldens.wire.runs import ResultDetail, Run, RunRequest, Status
 
 NO_RUN = 0
 """The id of a run that no server holds. A server counts from 1."""
+UNBUILT = "0" * 64
+"""In place of a digest, in the result of a case whose golden was never needed."""
+# Of the expected values, the output and sigma, in a calibrated golden of each usual dtype.
+_USUAL = (("float32", "float16", "bfloat16"), ("float32", "bfloat16", "bfloat16"), ("float64", "float32", "float32"))
 
 
 class Checked(Model):
@@ -42,6 +50,13 @@ class _Counts:
     waived: int = 0
     shards: int = 1
     shards_left: tuple[int, ...] = ()
+
+
+def warm_up() -> None:
+    """Compile the loops that most goldens need. Each takes a tenth of a second."""
+    for dtypes in _USUAL:
+        expected, actual, sigma = (np.ones(1, FLOATS[name]) for name in dtypes)
+        compare(expected, actual, "calibrated", noise=Noise(sigma, {"peak": 1}), others=[Policy(name="assert_close")])
 
 
 def judge(golden: Golden, digest: str, outcome: Outcome, request: RunRequest, rules: Sequence[PolicyRule]) -> Checked:
@@ -82,6 +97,20 @@ def _result(
         timing=outcome.observations.timing,
         report=report,
     )
+
+
+def unused_rules(listing: Listing, checked: Sequence[Checked]) -> list[PolicyRule]:
+    """Those that match no output. A case whose golden was not built may have any."""
+    outputs = {each.case.id: each.case.outputs for each in checked if each.case}
+
+    def matches(rule: PolicyRule, case: str) -> bool:
+        return case not in outputs or any(fnmatchcase(name, rule.output) for name in outputs[case])
+
+    return [
+        rule
+        for rule in listing.rules
+        if not any(selects(rule.select, case) and matches(rule, case) for case in listing.cases)
+    ]
 
 
 def finish(listing: Listing, request: RunRequest, checked: Sequence[Checked], began: datetime) -> Run:

@@ -28,4 +28,4 @@ def open_source(suite: SuiteSource, progress: Progress) -> Iterator[Source]:
             source.prepare()
             yield source
     else:
-        yield Loaded(load_suite(name))
+        yield Loaded(load_suite(name), ordered=True)

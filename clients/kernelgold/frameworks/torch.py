@@ -15,6 +15,7 @@ from kernelgold.frameworks.torch_devices import describe_device, guards_dense_in
 from kernelgold_goldens.errors import FormatError
 from kernelgold_goldens.golden.case import Case, Layout
 from kernelgold_goldens.tensors import FLOAT4, Array, packed_shape
+from kernelgold_goldens.torch_gradients import pull_back
 from kernelgold_goldens.torch_modules import inference
 from kernelgold_goldens.torch_tensors import dtype_name, from_torch, to_torch, torch_dtype
 
@@ -121,7 +122,7 @@ class Torch(Framework):
         out = outputs.get(case.differentiated)
         if not (isinstance(out, torch.Tensor) and out.requires_grad):
             return outputs, None
-        return outputs, lambda dout: torch.autograd.grad(out, leaves, dout, materialize_grads=True)
+        return outputs, partial(pull_back, out, leaves)
 
 
 def _packed(shape: Sequence[int], layout: Layout) -> tuple[tuple[int, ...], Layout]:

@@ -18,8 +18,9 @@ ITEMS_PLUGIN = "kernelgold-items"
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    add = parser.getgroup("kernelgold", "golden data on the server at $KERNELGOLD_URL").addoption
+    add = parser.getgroup("kernelgold", "golden data, here or on the server at $KERNELGOLD_URL").addoption
     add("--kernelgold-target", metavar="NAME", help="Run the tests that use kernelgold, as this target.")
+    add("--kernelgold-check", action="store_true", help="Run them with no server, as kernelgold check does.")
     add("--kernelgold-record", action="store_true", help="Record what kernelgold_check is given as the goldens.")
     add("--kernelgold-suite", metavar="SUITE", help="Add a test for each case of this suite.")
     add("--kernelgold-kernels", metavar="FILE.py", help="The kernels for those tests. Default: PyTorch's own ops.")
@@ -40,12 +41,16 @@ def pytest_configure(config: pytest.Config) -> None:
             raise pytest.UsageError(f"--kernelgold-{name} is empty")
     if option.kernelgold_kernels and not option.kernelgold_suite:
         raise pytest.UsageError("--kernelgold-kernels needs --kernelgold-suite SUITE")
-    if option.kernelgold_target or option.kernelgold_record:
+    if option.kernelgold_check and (option.kernelgold_target or option.kernelgold_record):
+        raise pytest.UsageError("--kernelgold-check uses no server; leave out --kernelgold-target and -record")
+    if option.kernelgold_target or option.kernelgold_record or option.kernelgold_check:
         from kernelgold.pytest_plugin.activation import activate
 
         activate(config)
     elif option.kernelgold_suite:
-        raise pytest.UsageError("kernelgold needs --kernelgold-target NAME, your name for what is under test")
+        raise pytest.UsageError(
+            "kernelgold needs --kernelgold-target NAME, your name for what is under test, or --kernelgold-check"
+        )
 
 
 @pytest.fixture
@@ -63,5 +68,5 @@ def kernelgold_check(request: pytest.FixtureRequest) -> Checker:
 def _items(request: pytest.FixtureRequest) -> Items:
     items: Items | None = request.config.pluginmanager.get_plugin(ITEMS_PLUGIN)
     if items is None:
-        pytest.skip("needs --kernelgold-target NAME")
+        pytest.skip("needs --kernelgold-target NAME or --kernelgold-check")
     return items

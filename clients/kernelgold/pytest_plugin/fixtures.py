@@ -8,19 +8,19 @@ from functools import cached_property
 import numpy as np
 import pytest
 
-from kernelgold.agent.inputs import fetch_inputs
 from kernelgold.agent.outcome import Outcome
 from kernelgold.agent.runner import LocalRunner, Runner
 from kernelgold.files.importing import case_dtype, check_policy
 from kernelgold.frameworks import open_framework
 from kernelgold.frameworks.base import Kernel, Tensor
 from kernelgold.publishing import upload_golden
-from kernelgold.pytest_plugin.conclusion import RECORDED, Recorded
 from kernelgold.pytest_plugin.naming import Marker, case_id, own_cases
 from kernelgold.pytest_plugin.runs import Runs
+from kernelgold.pytest_plugin.server_conclusion import RECORDED, Recorded
+from kernelgold.pytest_plugin.server_runs import ServerRuns
 from kernelgold.reports.wording import printable
 from kernelgold_goldens.errors import KernelgoldError
-from kernelgold_goldens.formats import read_tensors, safetensors_bytes
+from kernelgold_goldens.formats import safetensors_bytes
 from kernelgold_goldens.golden.case import Case, Output, Policy, selects
 from kernelgold_goldens.golden.contents import Golden
 from kernelgold_goldens.tensors import Array
@@ -39,16 +39,21 @@ def in_one_line() -> Iterator[None]:
 class CaseItem:
     """The value of `kernelgold_case`."""
 
-    def __init__(self, runs: Runs, suite: str, case: Case) -> None:
-        self.case = case
+    def __init__(self, runs: Runs, suite: str, case: str) -> None:
+        self._id = case
         self._runs = runs
         self._suite = suite
 
     @cached_property
+    def case(self) -> Case:
+        with in_one_line():
+            return self._runs.case(self._suite, self._id)
+
+    @cached_property
     def inputs(self) -> dict[str, Array]:
         """The stored inputs, as numpy arrays."""
-        _, planned = self._runs.planned(self._suite, self.case.id)
-        return read_tensors(fetch_inputs(self._runs.api, planned)) if planned.inputs else {}
+        with in_one_line():
+            return self._runs.inputs(self._suite, self._id)
 
     def run(self, kernel: Kernel, backward: Kernel | None = None, *, framework: str = "torch") -> Result:
         """Call the kernel as `kernelgold run` does, and fail the test unless its outputs pass."""
@@ -63,15 +68,13 @@ class CaseItem:
             return self._run(self._runs.file_runner(self._suite))
 
     def _run(self, runner: Runner) -> Result:
-        runs = self._runs
-        _, planned = runs.planned(self._suite, self.case.id, runner.abilities.environment)
-        return _judge(runs, self._suite, planned.id, runner.run(planned, fetch_inputs(runs.api, planned)))
+        return _judge(self._runs, self._suite, self._id, self._runs.run(self._suite, self._id, runner))
 
     def check(self, outputs: Tensor | Sequence[Tensor] | Mapping[str, Tensor]) -> Result:
         """Fail the test unless these outputs, computed in its own way, pass."""
         with in_one_line():
             body = safetensors_bytes(_named(outputs, list(self.case.outputs)))
-            return _judge(self._runs, self._suite, self.case.id, Outcome(body))
+            return _judge(self._runs, self._suite, self._id, Outcome(body))
 
 
 class Checker:
@@ -95,7 +98,7 @@ class Checker:
         with in_one_line():
             check_policy(rule)
             if not self._recording:
-                CaseItem(self._runs, self._marker.suite, self._find(name, rule)).check(outputs)
+                CaseItem(self._runs, self._marker.suite, self._find(name, rule).id).check(outputs)
             elif not self._is_shared(name):
                 self._record(name, _named(outputs, ["out"]), rule)
 
@@ -110,8 +113,9 @@ class Checker:
             raise KernelgoldError(f"mark this test with pytest.mark.kernelgold({suite!r}, select={name!r})")
         # In any dtype, so that a tensor in a new one fails for that and does not look like a new golden.
         glob = name if self._is_shared(name) else case_id(self._item, "*", name)
-        if (case := next((each for each in cases.values() if selects(glob, each.id)), None)) is None:
+        if (found := next((each for each in cases if selects(glob, each)), None)) is None:
             raise KernelgoldError(f"the suite {suite} has no golden {name!r} for this test; use --kernelgold-record")
+        case = self._runs.case(suite, found)
         if (rule or not self._is_shared(name)) and any(each.policy != rule for each in case.outputs.values()):
             raise KernelgoldError(f"{case.id} was recorded with another policy; record or import it again")
         return case
@@ -120,6 +124,7 @@ class Checker:
         described = {key: Output(dtype=each.dtype.name, shape=each.shape, policy=rule) for key, each in outputs.items()}
         case = Case(id=case_id(self._item, case_dtype(outputs), name), outputs=described)
         golden = Golden(case, {}, outputs, provenance={"recorded_by": self._item.nodeid})
+        assert isinstance(self._runs, ServerRuns)
         upload_golden(self._runs.api, golden)
         recorded = Recorded(suite=self._marker.suite, case=case.id, digest=golden.digest, owner=own_cases(self._item))
         self._item.user_properties.append((RECORDED, recorded.model_dump_json()))
@@ -131,7 +136,7 @@ def _judge(runs: Runs, suite: str, case: str, outcome: Outcome) -> Result:
         pytest.skip(outcome.message)
     if result.status != "pass":
         lines = [outcome.message] if outcome.status else [str(finding) for finding in result.findings]
-        message = printable("\n".join([*lines, runs.api.link(result.url or "")]))
+        message = printable("\n".join([*lines, runs.link(result)]).rstrip())
         if result.waived:
             pytest.xfail(f"waived: {message}")
         pytest.fail(message, pytrace=False)

@@ -7,9 +7,8 @@ from pathlib import Path
 import pytest
 
 from kernelgold.agent.outcome import Outcome
-from kernelgold.pytest_plugin.conclusion import RUN, RUN_UID
 from kernelgold.pytest_plugin.fixtures import CaseItem, Checker, in_one_line
-from kernelgold.pytest_plugin.naming import Marker, own_cases
+from kernelgold.pytest_plugin.naming import Marker, own_cases, suite_named
 from kernelgold.pytest_plugin.runs import Runs
 from kernelgold_goldens.errors import KernelgoldError
 from kernelgold_goldens.golden.case import check_selection, selects
@@ -27,13 +26,15 @@ class Items:
         if self._option.kernelgold_record:
             pytest.skip("only kernelgold_check records")
         suite = Marker.of(item).suite
-        return CaseItem(self._runs, suite, self._runs.cases(suite)[case])
+        return CaseItem(self._runs, suite, case)
 
     def checker(self, item: pytest.Function) -> Checker:
+        if not _takes_part(item):
+            pytest.skip("recorded goldens are on a server, so this needs --kernelgold-target NAME")
         return Checker(self._runs, item, recording=self._option.kernelgold_record)
 
     def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
-        if not {_CASE, _CHECK} & set(metafunc.fixturenames):
+        if not _takes_part(metafunc.definition):
             return
         # For both fixtures, so that a bad marker is an error of this file's collection.
         marker = Marker.of(metafunc.definition)
@@ -55,7 +56,7 @@ class Items:
         if suite := self._option.kernelgold_suite:
             path = Path(__file__).with_name("whole_suite.py")
             module = pytest.Module.from_parent(session, path=path, nodeid=f"kernelgold:{suite}")
-            module.add_marker(pytest.mark.kernelgold(suite))
+            module.add_marker(pytest.mark.kernelgold(suite_named(suite, session.config)))
             items.extend(session.genitems(module))
         try:
             if self._selectable:
@@ -80,10 +81,7 @@ class Items:
                 # If the server is away, the case stays missing, and finishing the run says so.
                 with suppress(KernelgoldError):
                     self._report_unreached(item, suite, report)
-            # Reports are all that reaches xdist's controller from a worker that goes on to crash.
-            if (run := self._runs.run_id(suite)) is not None:
-                report.user_properties.append((RUN, run))
-                report.user_properties.append((RUN_UID, f"{run} {self._runs.api.run_uids.get(run, '')}"))
+            self._runs.annotate(suite, report)
         return report
 
     def _report_unreached(self, item: pytest.Item, suite: str, report: pytest.TestReport) -> None:
@@ -112,4 +110,6 @@ def _uses(item: pytest.Item, fixture: str) -> bool:
 
 
 def _takes_part(item: pytest.Item) -> bool:
+    if item.config.option.kernelgold_check and not _uses(item, _CASE):
+        return _uses(item, _CHECK) and bool(Marker.of(item).select)  # Only then can it name a suite's own cases.
     return _uses(item, _CASE) or _uses(item, _CHECK)

@@ -3,9 +3,12 @@
 import hashlib
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
 import pytest
+
+from kernelgold_goldens.suites import BUILT_IN
 
 
 @dataclass(frozen=True)
@@ -18,7 +21,17 @@ class Marker:
     @classmethod
     def of(cls, item: pytest.Item) -> "Marker":
         mark = item.get_closest_marker("kernelgold")
-        return cls(*mark.args, **mark.kwargs) if mark else cls()
+        marker = cls(*mark.args, **mark.kwargs) if mark else cls()
+        return replace(marker, suite=suite_named(marker.suite, item.config, item.path.parent))
+
+
+def suite_named(name: str, config: pytest.Config, *near: Path) -> str:
+    """With no server, a suite is found by the name that publishing gives it, so that one marker serves both ways."""
+    if not config.option.kernelgold_check or name in BUILT_IN:
+        return name
+    folders = [*near, config.invocation_params.dir, config.rootpath]
+    paths = (folder / each for folder in folders for each in (f"{name}.py", name))
+    return str(next((path.resolve() for path in paths if path.exists()), config.invocation_params.dir / name))
 
 
 def case_id(item: pytest.Item, dtype: str, name: str) -> str:
