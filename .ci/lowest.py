@@ -17,7 +17,7 @@ for group in groups.keys() - sys.argv[1:]:
         if found := re.fullmatch(r"([\w.-]+)(?:\[.*\])?>=([\d.]+)[^;]*(;.*)?", requirement):
             name, version, marker = found.groups("")
             bounds.setdefault((name, marker), []).append(tuple(map(int, version.split("."))))
-        elif group != "dev" and not requirement.startswith(project["name"]):
+        elif group not in ("dev", "test") and not requirement.startswith(project["name"]):
             sys.exit(f"error: {requirement} needs a lower bound, written first, as name>=version")
 for (name, marker), versions in sorted(bounds.items()):
     print(f"{name}=={'.'.join(map(str, max(versions)))}{marker}")

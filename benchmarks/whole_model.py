@@ -56,7 +56,7 @@ def expect(name, suite, port, faulty):
     failed = {each.case.rpartition("/")[2]: each for each in results if each.status != "pass"}
     closest = max(each.margin for each in results if each.status == "pass")
     is_right = list(failed) == faulty and all(each.status == "fail" for each in failed.values())
-    failures = ", ".join(f"{path} ({each.status}, {each.margin or 0:.1f})" for path, each in failed.items())
+    failures = ", ".join(f"{path} ({each.status}, {each.margin or 0:.3g})" for path, each in failed.items())
     print(
         f"{'ok   ' if is_right else 'WRONG'} {name}: {len(results) - len(failed)} of {len(results)} pass, "
         f"the closest at error / limit {closest:.2f}; not passed: {failures or 'none'}; {seconds:.0f} s",

@@ -1,9 +1,13 @@
 """`kernelgold.capture`"""
 
+import sys
 import warnings
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
+from kernelgold.cli.display import progress_bar
+from kernelgold.progress import Progress
 from kernelgold_goldens.errors import require
 
 if TYPE_CHECKING:
@@ -24,7 +28,14 @@ def capture(
         require(module, "torch")
     from kernelgold_goldens.capture.models import capture_model
 
-    suite, notices = capture_model(model, args, kwargs, modules)
+    with progress_bar("Calibrating") if sys.stderr and sys.stderr.isatty() else nullcontext(Progress()) as progress:
+
+        def on_progress(done: int, total: int) -> None:
+            if done == 1:
+                progress.begin(total)
+            progress.advance()
+
+        suite, notices = capture_model(model, args, kwargs, modules, on_progress)
     for notice in notices:
         warnings.warn(notice, stacklevel=2)
     return suite

@@ -1,5 +1,6 @@
 """Which names in a kernels file are kernels."""
 
+import importlib
 import subprocess
 import sys
 
@@ -106,3 +107,20 @@ def test_ci_names_the_branch_of_a_detached_head(tmp_path, monkeypatch):
     detached = describe_host(tmp_path)
     assert (attached["branch"], detached["branch"]) == ("trunk", "faster-softmax")
     assert len(detached["commit"]) == 40
+
+
+def test_an_imported_module_is_read_as_a_file_is(tmp_path, monkeypatch):
+    write(tmp_path / "imported_kernels.py", "from torch import matmul\ndef gelu(x): ...")
+    monkeypatch.syspath_prepend(tmp_path)
+    kernels = load_kernels(importlib.import_module("imported_kernels"), OPS)
+    assert kernels.functions.keys() & set(OPS) == {"gelu"}
+    assert "matmul in imported_kernels.py is imported from torch" in kernels.warnings[0]
+    with pytest.raises(KernelsError, match="the module json has no function named after"):
+        load_kernels(importlib.import_module("json"), OPS)
+    with pytest.raises(KernelsError, match="a Python module or a torch model, not a list"):
+        load_kernels([print], OPS)
+
+
+def test_a_model_under_another_name_than_model_is_pointed_out(load):
+    with pytest.raises(KernelsError, match="to test the model port on a captured suite, name it MODEL"):
+        load("import torch\nport = torch.nn.Tanh()")

@@ -1,6 +1,7 @@
 """Capturing plain modules, and checking ports of them."""
 
 import copy
+import os
 from collections import namedtuple
 from dataclasses import dataclass
 
@@ -11,6 +12,7 @@ from torch import nn
 
 import kernelgold
 from kernelgold import KernelgoldError, KernelsError
+from kernelgold_goldens.capture import workers
 from tests.support.models import not_passed, path_of, said, statuses
 
 
@@ -231,3 +233,28 @@ def test_a_model_that_raises_is_left_as_it_was():
         kernelgold.capture(model, torch.randn(2, 2, 6, 6))
     assert model[1].num_batches_tracked == 0
     assert not any(each._forward_hooks or each._forward_pre_hooks for each in model.modules())
+
+
+def test_workers_give_the_same_goldens_and_one_that_dies_costs_no_case(monkeypatch, tmp_path):
+    caller = os.getpid()
+
+    def fatal_in_a_worker(x):
+        if os.getpid() != caller:
+            (tmp_path / "died").touch()
+            os._exit(1)
+        return -x
+
+    model, x = nn.Sequential(Function(fatal_in_a_worker), nn.Tanh(), nn.Flatten(0)), torch.randn(2, 3)
+    alone = kernelgold.capture(model, x)
+    monkeypatch.setenv("KERNELGOLD_CACHE", str(tmp_path))
+    monkeypatch.setattr(workers, "ALONE_SECONDS", 0)
+    monkeypatch.setattr(workers, "workers_that_fit", lambda *_: 2)
+    shared = kernelgold.capture(model, x)
+    assert [each.build().digest for each in shared.entries] == [each.build().digest for each in alone.entries]
+    assert (tmp_path / "died").exists()
+
+
+def test_a_model_whose_own_output_fails_its_case_is_warned_of():
+    gains = iter([1.5])
+    with pytest.warns(UserWarning, match="the captured model's own outputs fail for Function"):
+        kernelgold.capture(Function(lambda x: x * next(gains, 1.0)), torch.randn(8))

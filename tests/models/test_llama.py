@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import sys
 
 import pytest
 import torch
@@ -15,7 +16,10 @@ pytestmark = pytest.mark.newest
 
 @pytest.fixture(scope="module")
 def llama():
-    from transformers import LlamaConfig, LlamaForCausalLM
+    with pytest.MonkeyPatch.context() as patch:
+        # transformers would import a package of this name, which other tests in this process give to their files.
+        patch.setitem(sys.modules, "kernels", None)
+        from transformers import LlamaConfig, LlamaForCausalLM
 
     torch.manual_seed(0)
     sizes = {"hidden_size": 16, "intermediate_size": 24, "num_attention_heads": 2, "num_key_value_heads": 1}

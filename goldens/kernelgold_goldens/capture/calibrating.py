@@ -18,12 +18,15 @@ from kernelgold_goldens.capture.caching import cached
 from kernelgold_goldens.capture.describing import without_inputs
 from kernelgold_goldens.capture.recording import Recording
 from kernelgold_goldens.capture.replaying import Replay
+from kernelgold_goldens.capture.suite import CapturedCase
 from kernelgold_goldens.errors import KernelgoldError
 from kernelgold_goldens.golden.calling import argument_of
 from kernelgold_goldens.golden.case import Allowance, Case, Output
 from kernelgold_goldens.golden.contents import Golden
 from kernelgold_goldens.golden.module_call import ModuleCall
+from kernelgold_goldens.suites import Built
 from kernelgold_goldens.suites.recipe import Recipe
+from kernelgold_goldens.suites.vetting import weaknesses
 from kernelgold_goldens.tensors import FLOATS, Array
 from kernelgold_goldens.user_code import one_line, sources_digest
 from kernelgold_goldens.verdicts.judging import judge_case
@@ -33,10 +36,9 @@ _RANDOM = "depends on random numbers"
 
 @dataclass(frozen=True)
 class Calibrated:
-    golden: Golden
-    path: Path
-    doubt: str = ""
-    """Set if the captured model's own outputs fail the case."""
+    entry: CapturedCase
+    own_failure: str = ""
+    """The first finding, if the captured model's own outputs fail the case."""
 
 
 @dataclass(frozen=True)
@@ -60,12 +62,20 @@ def calibrate_call(recording: Recording, op_name: str, label: str) -> Calibrated
             why = _reason(error, recording)
         else:
             report = judge_case(golden, recording.outputs, allow=get_args(Allowance))
-            return Calibrated(golden, path, "" if report.passed else str(report.findings[0]))
+            return Calibrated(_entry(golden, path), "" if report.passed else str(report.findings[0]))
     call = ModuleCall(path=recording.call.path, order=recording.call.order, not_judged=why)
     recipe = _digest([case_id, call.model_dump()])
     # A golden needs an output. This one is no value that a kernel would give.
     case = Case(id=case_id, outputs={"out": Output(dtype="uint8", shape=(32,))}, module=call)
-    return Calibrated(*cached(recipe, lambda: Golden(case, {}, {"out": np.frombuffer(bytes.fromhex(recipe), "u1")})))
+    placeholder = Golden(case, {}, {"out": np.frombuffer(bytes.fromhex(recipe), np.uint8)})
+    return Calibrated(_entry(*cached(recipe, lambda: placeholder)))
+
+
+def _entry(golden: Golden, path: Path) -> CapturedCase:
+    """A run's summary names an op only if all its cases are blind, but here each stands for a layer of its own."""
+    sharpness = golden.sharpness
+    is_blind = sharpness and (sharpness.unnoticed_inputs or any(each.is_blind for each in sharpness.outputs.values()))
+    return CapturedCase(golden.case, path.stem, Built(path, golden.digest, weaknesses(golden) if is_blind else []))
 
 
 def _golden(recording: Recording, case_id: str) -> tuple[Golden, Path]:

@@ -1,22 +1,22 @@
 """Capturing a model from end to end."""
 
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from typing import Any
 
 import torch
 from torch import nn
 
-from kernelgold_goldens.capture.calibrating import calibrate_call
+from kernelgold_goldens.capture.calibrating import Calibrated, calibrate_call
 from kernelgold_goldens.capture.choosing import Choice
 from kernelgold_goldens.capture.recording import Recording, record
-from kernelgold_goldens.capture.suite import CapturedCase, CapturedSuite
+from kernelgold_goldens.capture.suite import CapturedSuite
+from kernelgold_goldens.capture.workers import results_of
 from kernelgold_goldens.errors import DefinitionError
-from kernelgold_goldens.golden.contents import Golden
-from kernelgold_goldens.suites import Built, Entry
-from kernelgold_goldens.suites.vetting import weaknesses
+from kernelgold_goldens.suites import Entry
 from kernelgold_goldens.torch_modules import Snapshot, plain_attention
 from kernelgold_goldens.wording import listed
 
@@ -25,27 +25,32 @@ _LONGEST_CLASS, _LONGEST_PATH = 48, 112
 
 
 def capture_model(
-    model: nn.Module, args: Sequence[Any], kwargs: Mapping[str, Any], modules: str | Sequence[str] | None
+    model: nn.Module,
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+    modules: str | Sequence[str] | None,
+    on_progress: Callable[[int, int], None],
 ) -> tuple[CapturedSuite, list[str]]:
-    """The suite, and what its user should be warned of."""
+    """The suite, and what its user should be warned of. `on_progress` gets the cases done, and their number."""
     model = _checked(model)
     choice = Choice(model, _globs(modules))
     recordings = record(model, args, kwargs, choice)
     choice.check_called([each.module for each in recordings])
-    entries: list[Entry] = []
-    notices: dict[str, list[str]] = defaultdict(list)
-    with _replaying(model):
-        for recording, label in zip(recordings, _labels(recordings), strict=True):
-            made = calibrate_call(recording, _class_name(recording.module), label)
-            golden = made.golden
-            built = Built(made.path, golden.digest, _blindness(golden))
-            entries.append(CapturedCase(golden.case, made.path.stem, built))
-            if golden.case.module and (why := golden.case.module.not_judged):
-                notices[f"cannot calibrate {{}}, which every run will show as unsupported: {_escaped(why)}"] += [label]
-            if made.doubt:
-                notices[f"the captured model's own output fails the case of {{}}: {_escaped(made.doubt)}"] += [label]
+    labels = list(_labels(recordings))
+
+    def calibrated(at: int) -> Calibrated:
+        return calibrate_call(recordings[at], _class_name(recordings[at].module), labels[at])
+
+    made = {}
+    with _replaying(model), closing(results_of(calibrated, [_elements(each) for each in recordings])) as results:
+        for at, result in results:
+            made[at] = result
+            on_progress(len(made), len(recordings))
+    entries: list[Entry] = [made[at].entry for at in range(len(labels))]
     suite = CapturedSuite(_class_name(model), entries)
-    lines = [notice.format(listed(labels)) for notice, labels in notices.items()]
+    lines = _notices(suite, {labels[at]: made[at].own_failure for at in range(len(labels))})
+    if recordings[0].call.whole_call is None and any(each.call.path for each in recordings):
+        lines.append("the model's own arguments cannot be stored, so a module that a port never calls may pass")
     if len(suite.not_judged) == len(entries):
         raise DefinitionError("\n  ".join([f"no call in {suite.name} can be judged:", *lines]))
     return suite, lines
@@ -103,12 +108,23 @@ def _in_ascii(name: str) -> str:
     return re.sub(r"^[.-]|[^A-Za-z0-9_.-]", "_", name)
 
 
-def _blindness(golden: Golden) -> list[str]:
-    """A run's summary names an op only if all its cases are blind, but here each case stands for a layer of its own."""
-    sharpness = golden.sharpness
-    is_blind = sharpness and (sharpness.unnoticed_inputs or any(each.is_blind for each in sharpness.outputs.values()))
-    return weaknesses(golden) if is_blind else []
+def _elements(recording: Recording) -> int:
+    arrays = (*recording.arrays.values(), *recording.outputs.values())
+    return sum(each.size for each in arrays) + sum(math.prod(each.shape) for each in recording.call.weights.values())
 
 
-def _escaped(text: str) -> str:
-    return text.replace("{", "{{").replace("}", "}}")
+def _notices(suite: CapturedSuite, own_failures: Mapping[str, str]) -> list[str]:
+    """One for each cause, however many layers share it."""
+    by_reason: dict[str, list[str]] = defaultdict(list)
+    for case, why in suite.not_judged.items():
+        by_reason[why].append(case.rpartition("/")[2])
+    notices = [
+        f"cannot calibrate {listed(labels)}, which every run will show as unsupported: {why}"
+        for why, labels in by_reason.items()
+    ]
+    if failed := {label: why for label, why in own_failures.items() if why}:
+        first = next(iter(failed.values()))
+        notices.append(
+            f"the captured model's own outputs fail for {listed(failed)}, so a correct port may too: {first}"
+        )
+    return notices
