@@ -112,6 +112,14 @@ def test_another_capture_with_the_same_ids_leaves_the_first_suite_alone(captured
     assert client.run("tied", target="port", kernels=captured[0]).passed
 
 
+def test_cases_that_would_take_a_suite_past_the_limit_are_not_merged(captured, published, client, monkeypatch):
+    full = client.limits().model_copy(update={"cases": 3})
+    monkeypatch.setattr(client, "limits", lambda: full)
+    assert client.publish(captured[1], name="tied", select="*/a").unchanged == ["Linear/float32/a"]
+    with pytest.raises(kernelgold.KernelgoldError, match="tied would have 4 cases, and a suite holds at most 3"):
+        client.publish(captured[1].named("more"), name="tied", select="*/a,more")
+
+
 @pytest.mark.embedded
 def test_a_saved_suite_is_published_with_its_weights_which_gc_keeps_and_verify_names(captured, tmp_path, monkeypatch):
     captured[1].save(tmp_path / "saved")

@@ -23,7 +23,7 @@ def role_for(method, path):
         return "admin"
     if method in ("GET", "HEAD") or path.endswith("/lookup"):
         return "read"
-    return "submit" if re.search("^/api/v1/runs|/branches/|/for-branch", path) else "admin"
+    return "submit" if re.search("^/api/v1/runs|/branches/|/for-branch|/weights/", path) else "admin"
 
 
 def refusal(server, method, path, headers):
