@@ -3,13 +3,12 @@
     python -m benchmarks.check_speed [ROUNDS]
 
 The script calls the kernel once for each of the op's cases, forward only, and judges nothing. The commands take turns,
-and each figure is the median of the rounds. Run it on an idle machine.
+and each figure is that of its fastest round.
 """
 
 import os
 import resource
 import shutil
-import statistics
 import subprocess
 import sys
 import time
@@ -37,10 +36,16 @@ for shape in [(33, 65), (4, 1024), (16, 75)]:
     for dtype in (torch.float16, torch.bfloat16, torch.float32):
         softmax(torch.randn(shape, dtype=dtype))
 """
+IN_PYTHON = """
+import kernelgold
+from kernels import softmax
+
+assert kernelgold.check("quick", {"softmax": softmax}).passed
+"""
 
 
 def timed(arguments: list[str], folder: Path) -> tuple[float, float]:
-    """Seconds by the clock, and CPU seconds of all its processes."""
+    """Seconds by the clock, and the CPU seconds of all its processes."""
     environment = {**os.environ, "KERNELGOLD_CACHE": str(folder / "cache")}
     environment.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
     before, began = cpu_seconds(), time.perf_counter()
@@ -62,19 +67,25 @@ def main(rounds: int) -> None:
         "a built-in suite": check("quick"),
         "a folder": check("goldens"),
         "an ops file": check("ops.py"),
+        "a built-in suite, from Python": ["in_python.py"],
     }
     with TemporaryDirectory() as name:
         folder = Path(name)
-        for file, source in {"kernels.py": KERNELS, "ops.py": OPS, "plain.py": PLAIN}.items():
+        for file, source in {
+            "kernels.py": KERNELS,
+            "ops.py": OPS,
+            "plain.py": PLAIN,
+            "in_python.py": IN_PYTHON,
+        }.items():
             (folder / file).write_text(source)
         timed(check("quick"), folder)
         shutil.copytree(folder / "cache" / "goldens", folder / "goldens")
         timed(check("ops.py"), folder)
         times = [{what: timed(command, folder) for what, command in commands.items()} for _ in range(rounds)]
     print("| | seconds | against the script | CPU seconds |\n|---|--:|--:|--:|")
-    plain = statistics.median(each["the plain script"][0] for each in times)
+    plain, _ = min(each["the plain script"] for each in times)
     for what in commands:
-        wall, cpu = (statistics.median(each[what][at] for each in times) for at in (0, 1))
+        wall, cpu = min(each[what] for each in times)
         print(f"| {what} | {wall:.2f} | {wall / plain:.2f} | {cpu:.2f} |")
 
 

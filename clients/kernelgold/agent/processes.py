@@ -84,10 +84,12 @@ class Child:
             self._wait(5)  # An idle child ends by itself, and lets profilers and drivers finish.
         self.kill()
 
-    def kill(self) -> None:
+    def kill(self, others: signal.Signals = signal.SIGKILL) -> None:
+        """`others` is the signal for the processes that it has started."""
         self._pipe.close()
         with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._process.pid, signal.SIGKILL)
+            os.killpg(self._process.pid, others)
+        self._process.kill()
         self._wait(10)  # One that is stuck in a driver cannot be killed, and must not hold up the run.
         self._output.close()
 

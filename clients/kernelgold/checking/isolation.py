@@ -5,6 +5,7 @@ switched on in torch can reach a golden.
 """
 
 import math
+import signal
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -42,16 +43,13 @@ class IsolatedSource:
         self.listing()
         self.prepare().send(list(cases))
         self._owed = len(cases)
-        return map(self._built, cases)
+        return map(self._answer, [f"building the goldens of {self._suite}"] * len(cases))
 
     def close(self) -> None:
         if self._child:
-            self._child.kill()  # It holds nothing, and torch takes long to shut down.
+            # It holds nothing, and torch is slow to shut down. After SIGTERM, its pool still frees its semaphores.
+            self._child.kill(signal.SIGTERM)
         self._child, self._listing, self._owed = None, None, 0
-
-    def _built(self, case: str) -> Built:
-        built: Built = self._answer(f"building {case}")
-        return built
 
     def _answer(self, doing: str) -> Any:
         child = self.prepare()

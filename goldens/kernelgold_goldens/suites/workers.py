@@ -7,6 +7,7 @@ So errors and warnings are the same with workers as without, and a worker that d
 import os
 import re
 import time
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
@@ -17,7 +18,6 @@ import joblib
 from joblib.externals.loky import ProcessPoolExecutor
 
 from kernelgold_goldens.bytecode import ignore_stale_bytecode
-from kernelgold_goldens.errors import DefinitionError
 from kernelgold_goldens.suites.recipe import Recipe
 from kernelgold_goldens.suites.suite import Built, Entry, Suite
 
@@ -45,6 +45,7 @@ class Building(Iterator[Built]):
         self._entries = list(reversed(entries))
         self._load = load
         self._missing = {each.id: each for each in entries if isinstance(each, Recipe) and _is_missing(each)}
+        self._started = False
         self._seconds: list[float] = []
         self._futures: dict[str, Future[None]] = {}
 
@@ -54,7 +55,7 @@ class Building(Iterator[Built]):
         entry = self._entries.pop()
         if entry.id not in self._missing:
             return entry.build()
-        if self._pool is None and (workers := self._worth_starting()):
+        if not self._started and (workers := self._worth_starting()):
             self._start(workers)
         del self._missing[entry.id]
         if entry.id in self._futures:
@@ -87,9 +88,12 @@ class Building(Iterator[Built]):
         return workers if workers > 1 and seconds * (1 - 1 / workers) > START_SECONDS else 0
 
     def _start(self, workers: int) -> None:
-        # Not joblib's own pool, whose workers are reused and would keep an ops file as it was.
-        self._pool = ProcessPoolExecutor(workers, timeout=_IDLE_SECONDS, initializer=_prepare_worker)
-        with suppress(RuntimeError):  # The pool has broken already.
+        self._started = True
+        # The pool replaces a worker whose memory has grown, and would say so.
+        warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+        with suppress(OSError, RuntimeError, AssertionError):  # As with no semaphores, or in a daemon process.
+            # Not joblib's own pool, whose workers are reused and would keep an ops file as it was.
+            self._pool = ProcessPoolExecutor(workers, timeout=_IDLE_SECONDS, initializer=_prepare_worker)
             for case, entry in self._missing.items():
                 self._futures[case] = self._pool.submit(_fill_cache, self._load, case, entry.recipe)
 
@@ -124,7 +128,7 @@ def _control_groups() -> Iterator[tuple[Path, str, str]]:
 def _is_missing(recipe: Recipe) -> bool:
     try:
         return not recipe.path.exists()
-    except DefinitionError:  # It is raised again in its turn.
+    except Exception:  # It is raised again in its turn.
         return False
 
 
