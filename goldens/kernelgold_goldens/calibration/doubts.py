@@ -72,9 +72,10 @@ def widened(noise: Noise, doubt: Doubt, errors: Errors) -> Noise:
         jumps = np.nan_to_num(np.maximum(np.abs(low - origin), np.abs(high - origin)), nan=0, posinf=0)
     jump = np.zeros(sigma.size)
     np.maximum.at(jump, at, jumps)
-    far, sized = jump > _LARGE_JUMP * sigma, errors.size.ravel() > 0
+    sizes = errors.sizes()
+    far, sized = jump > _LARGE_JUMP * sigma, sizes > 0
     typical = float(np.median(sigma[sized])) if sized.any() else 0.0
-    relative = typical / float(np.median(errors.size.ravel()[sized])) if sized.any() else 0.0
+    relative = typical / float(np.median(sizes[sized])) if sized.any() else 0.0
     relative = max(min(relative, 1 / _LARGE_JUMP), 2.0**-errors.precision.bits)
     sigma[far] = np.hypot(np.hypot(2 * sigma[far], np.minimum(typical, jump[far] / _LARGE_JUMP)), relative * jump[far])
     limits = one_rounding() if noise.limits == EXACT else noise.limits

@@ -32,7 +32,7 @@ def _count(x: Tensor, axes: Sequence[int]) -> int:
 def _mean(sample: MonteCarloSample, x: Tensor, dim: Any = None, keepdim: bool = False, *, dtype: Any = None) -> Tensor:
     with sample.at(sample.wide):
         mean = x.sum(_axes(x, dim), keepdim) / _count(x, _axes(x, dim))
-    return sample.rounded(mean)
+    return sample.call(MonteCarloSample.rounded, mean)
 
 
 def _var_mean(
@@ -57,9 +57,9 @@ def _sigmoid(sample: MonteCarloSample, x: Tensor) -> Tensor:
         # Through tanh, or a polynomial as in ONNX Runtime, the error is absolute, however small the result.
         return (x / 2).tanh() / 2 + 0.5
     # exp(-x) may overflow float32, and the sigmoid is then 0. Both branches agree, so this is no decision.
-    with torch._C._DisableTorchDispatch():
-        far_below, negative = x < -87, x.clamp(max=0)
-    return torch.where(far_below, negative.exp(), (1 + (-x).exp()).reciprocal())
+    negative = sample.call(lambda _, x: x.clamp(max=0), x)
+    branches = negative.exp(), (1 + (-x).exp()).reciprocal()
+    return sample.call(lambda _, x, *branches: torch.where(x < -87, *branches), x, *branches)
 
 
 def _logsumexp(sample: MonteCarloSample, x: Tensor, dim: Any, keepdim: bool = False) -> Tensor:
@@ -71,7 +71,7 @@ def _logsumexp(sample: MonteCarloSample, x: Tensor, dim: Any, keepdim: bool = Fa
 def _softmax(sample: MonteCarloSample, x: Tensor, dim: int, half_to_float: bool = False) -> Tensor:
     if sample.fused:
         # Scaling by log2(e) before the maximum is taken off, or taking off the log-sum-exp, rounds at the size of x.
-        return _stored(sample, (sample.converted(x, sample.wide) - x.logsumexp(dim, keepdim=True)).exp())
+        return _stored(sample, (_stored(sample, x, sample.wide) - x.logsumexp(dim, keepdim=True)).exp())
     weights = (x - x.amax(dim, keepdim=True)).exp()
     return weights / weights.sum(dim, keepdim=True)
 
@@ -149,7 +149,7 @@ def _per_head(shared: Tensor, q: Tensor) -> Tensor:
 
 def _stored(sample: MonteCarloSample, tensor: Tensor, precision: Precision | None = None) -> Tensor:
     """Even a fused kernel narrows what it returns or saves for the backward pass."""
-    return sample.converted(tensor, precision or sample.held) if sample.fused else tensor
+    return sample.call(MonteCarloSample.converted, tensor, precision or sample.held) if sample.fused else tensor
 
 
 def _fed(sample: MonteCarloSample, tensor: Tensor) -> Tensor:

@@ -6,11 +6,22 @@ from collections.abc import Mapping, Sequence
 import ml_dtypes
 import numpy as np
 
-from kernelgold_goldens import judge
-from kernelgold_goldens.calibration.dtypes import real_name, stored_dtype
+from kernelgold_goldens.calibration.dtypes import real_name
+from kernelgold_goldens.calibration.held_out import (
+    Samples,
+    add_squares,
+    as_deviations,
+    held_out_checks,
+    in_roundings,
+    least_variances,
+    raise_to_mean,
+    signs_of,
+)
 from kernelgold_goldens.calibration.rounding import FLOAT32, Precision
 from kernelgold_goldens.errors import DefinitionError
 from kernelgold_goldens.golden.contents import Noise
+from kernelgold_goldens.judge.tally import NOISE_CHECKS
+from kernelgold_goldens.judge.tiles import rows_and_columns
 from kernelgold_goldens.tensors import Array
 
 # A limit is HEADROOM times a check's mean over the samples, plus DEVIATIONS of its spread. The spread is what widens
@@ -27,12 +38,15 @@ class Errors:
 
     def __init__(self, name: str, exact: Array, dtype: str, floor: float) -> None:
         self.name, self.exact, self.precision = name, exact, Precision.of(real_name(dtype))
-        self.finite = np.isfinite(exact)
-        self.stored = exact.astype(stored_dtype(dtype))
-        self.size = np.where(self.finite, np.abs(exact), 0)
+        self._is_complex = exact.dtype.kind == "c"
+        self._real = (np.abs(exact) if self._is_complex else exact).ravel()
         least = max(floor if self.precision.bits <= FLOAT32.bits else 0, math.ulp(0))
-        self.rounding = np.maximum(self._spacing(self.size) / math.sqrt(12), least)
+        self._format = self.precision.bits, self.precision.smallest_normal, least
         self._sigma_dtype = {24: np.float32, 53: np.float64}.get(self.precision.bits, ml_dtypes.bfloat16)
+
+    def sizes(self) -> Array:
+        """Each element's magnitude, flat, or 0 where it is not finite."""
+        return np.nan_to_num(np.abs(self._real), copy=False, nan=0, posinf=0)
 
     def holds(self, values: Array) -> bool:
         """Whether the output's dtype holds all of these."""
@@ -40,48 +54,58 @@ class Errors:
         size = np.abs(np.nan_to_num(parts, nan=0, posinf=0, neginf=0))
         return not np.fmod(size, self._spacing(size)).any()
 
-    def of(self, values: Array, exact: Array) -> Array:
-        """One sample's, against the exact run that took the same decisions."""
-        with np.errstate(invalid="ignore"):
-            error = np.where(self.finite, (values - exact) / self.rounding, 0)
-        largest = np.abs(error).max(initial=0)
-        if not largest < 1e150:
-            raise DefinitionError(
-                f"rounding alone can make {self.name} overflow or NaN here, so no kernel can be judged"
-            )
+    def of(self, values: Array, exact: Array, gain: float = 1.0) -> Array:
+        """One sample's, flat, against the exact run that took the same decisions. `gain` scales the values that err."""
+        if self._is_complex:
+            moduli = _signed_moduli(np.where(values == exact, values, values * gain), exact)
+            values, exact, gain = moduli, np.zeros(exact.shape), 1.0
         # float32 halves the memory. It cannot square the error of a value that cancels to zero.
-        return error.astype(np.complex64 if error.dtype.kind == "c" else np.float32) if largest < 1e18 else error
+        for dtype in (np.float32, np.float64):
+            errors = np.empty(self._real.size, dtype)
+            large, huge = in_roundings(values.ravel(), exact.ravel(), self._real, errors, gain, *self._format)
+            if huge:
+                raise DefinitionError(
+                    f"rounding alone can make {self.name} overflow or NaN here, so no kernel can be judged"
+                )
+            if not large:
+                break
+        return errors
 
-    def noise(self, styles: Sequence[Sequence[Array]], *, flushing: bool, touched: float = 1.0) -> Noise:
+    def noise(self, styles: Sequence[Samples], *, flushing: bool, touched: float = 1.0) -> Noise:
         """`touched` is the share of the elements that the reference writes. Only those can add to a mean."""
-        least = np.ones(self.exact.shape)
-        if flushing:
-            subnormal = np.where(self.size < self.precision.smallest_normal, self.size, 0)
-            least = np.maximum(least, subnormal / self.rounding)
-        totals = [sum(map(_power, errors), np.zeros(least.shape)) for errors in styles]
-        variances = [np.square(least), *(total / len(errors) for total, errors in zip(totals, styles, strict=True))]
-        sigma = self.as_sigma(np.sqrt(np.maximum.reduce(variances)) * self.rounding)
+        totals = [np.zeros(self._real.size) for _ in styles]
+        for total, samples in zip(totals, styles, strict=True):
+            for errors in samples:
+                add_squares(errors, total)
+
+        def variance(without: int | None = None) -> Array:
+            """The largest of any formula, and at least that of one rounding."""
+            found = np.empty(self._real.size)
+            least_variances(self._real, found, flushing, *self._format)
+            for at, (total, samples) in enumerate(zip(totals, styles, strict=True)):
+                if at != without:
+                    raise_to_mean(found, total, len(samples))
+            return found
+
+        sigma = self.as_sigma(as_deviations(variance(), self._real, *self._format).reshape(self.exact.shape))
         if not flushing and not totals[0].any() and self.holds(self.exact):
             return Noise(sigma, EXACT)
 
         limits: dict[str, float] = {}
-        known, unit = np.where(self.finite, self.exact, 0), np.ones(least.shape)
-        signs = known / np.maximum(self.size, 1e-300) if known.dtype.kind == "c" else np.sign(known)
-        for style, (total, errors) in enumerate(zip(totals, styles, strict=True)):
-            others = np.maximum.reduce([each for at, each in enumerate(variances) if at != style + 1])
+        signs, width = signs_of(self._real), rows_and_columns(self.exact.shape)[1]
+        for at, (total, samples) in enumerate(zip(totals, styles, strict=True)):
+            others = variance(without=at)
             # Each sample is measured against the sigma that the other samples give, as a real kernel would be.
-            held_out = (
-                error / np.sqrt(np.maximum(others, (total - _power(error)) / (len(errors) - 1))) for error in errors
-            )
-            measured = [judge.measure(signs, signs + z, unit) for z in held_out]
-            for check in measured[0]:
-                limit = _limit(check, [each[check] for each in measured], touched)
-                limits[check] = max(limits.get(check, 0), limit)
+            measured = np.array([held_out_checks(each, total, len(samples), others, signs, width) for each in samples])
+            for check, mean, spread in zip(NOISE_CHECKS, measured.mean(0), measured.std(0, ddof=1), strict=True):
+                limits[check] = max(limits.get(check, 0), _limit(check, mean, spread, touched))
+            del others
         return Noise(sigma, limits)
 
     def as_sigma(self, sigma: Array) -> Array:
+        """In the dtype that it is stored in. The given array is overwritten."""
         info = ml_dtypes.finfo(self._sigma_dtype)
-        return np.asarray(np.clip(sigma, float(info.smallest_subnormal), float(info.max))).astype(self._sigma_dtype)
+        return np.clip(sigma, float(info.smallest_subnormal), float(info.max), out=sigma).astype(self._sigma_dtype)
 
     def _spacing(self, size: Array) -> Array:
         exponent = np.frexp(np.maximum(size, self.precision.smallest_normal))[1]
@@ -115,12 +139,13 @@ def to_three_digits(limit: float) -> float:
     return float(f"{limit:.3g}")
 
 
-def _power(error: Array) -> Array:
-    return np.asarray(np.square(np.abs(error) if error.dtype.kind == "c" else error))
+def _signed_moduli(values: Array, exact: Array) -> Array:
+    """As the judge takes complex errors: positive where they point away from zero."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(np.copysign(np.abs(values - exact), np.abs(values) - np.abs(exact)))
 
 
-def _limit(check: str, values: Sequence[float], touched: float) -> float:
-    mean, spread = float(np.mean(values)), float(np.std(values, ddof=1))
+def _limit(check: str, mean: float, spread: float, touched: float) -> float:
     least = _LEAST_MEAN.get(check, 0) * (math.sqrt(touched) if check == "rms" else 1)
     limit = HEADROOM * max(mean, least) + DEVIATIONS * spread
     return to_three_digits(limit if check in _LEAST_MEAN else limit + LEAST_MEAN_Z * math.sqrt(touched))

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
+from torch.overrides import TorchFunctionMode
 
 from kernelgold_goldens.calibration import decisions
 from kernelgold_goldens.calibration.dispatching import EagerMode, is_implicit, mapped, name_of, tensors_in, written_by
@@ -20,7 +21,7 @@ from kernelgold_goldens.calibration.rewrites import rewrite_of
 from kernelgold_goldens.calibration.rounding import TF32
 from kernelgold_goldens.calibration.rules import RULES, exact
 from kernelgold_goldens.calibration.sample import MonteCarloSample
-from kernelgold_goldens.calibration.shadows import Shadows, whole_storage
+from kernelgold_goldens.calibration.shadows import Shadows, round_to, whole_storage
 from kernelgold_goldens.calibration.trace import Site
 
 Compute: TypeAlias = Callable[[OpOverload, torch.dtype, tuple[Any, ...], dict[str, Any]], Any]
@@ -28,6 +29,21 @@ Compute: TypeAlias = Callable[[OpOverload, torch.dtype, tuple[Any, ...], dict[st
 aten = torch.ops.aten
 _SAMPLERS = ("upsample_", "_upsample_", "grid_sampler_")
 """Their first operand is what they sample. Only the others lead to their choice of cell."""
+_READERS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage", "storage"}
+"""The methods that give Python a tensor's values with no ATen call."""
+
+
+class Reading(TorchFunctionMode):
+    """Notices when the reference reads floats in Python. It may branch on them, which a tape would miss."""
+
+    def __init__(self, sample: MonteCarloSample) -> None:
+        super().__init__()
+        self._sample = sample
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if self._sample.tape and getattr(func, "__name__", "") in _READERS and args and is_float(args[0]):
+            self._sample.tape.is_valid = False
+        return func(*args, **kwargs or {})
 
 
 class Logical(EagerMode):
@@ -69,7 +85,7 @@ class Logical(EagerMode):
         if is_float(tensor) and real_of(tensor.dtype) != real_of(dtype) and self._shadows.of(tensor).writers:
             self._begin(func, tensor.dtype, [tensor])
             values = self._shadows.of(tensor).values
-            whole_storage(tensor).copy_(decisions.quantised(self._sample, values, real_of(tensor.dtype)))
+            whole_storage(tensor).copy_(self._sample.call(decisions.quantised, values, real_of(tensor.dtype)))
         return func(tensor, dtype)
 
     def _read_out(self, func: OpOverload, tensor: Tensor) -> Any:
@@ -90,7 +106,7 @@ class Logical(EagerMode):
             return func(tensor, **kwargs)
         layout = kwargs.get("memory_format") or torch.preserve_format
         values, narrowed = self._cast(func, tensor, dtype)
-        values = values.clone(memory_format=layout)
+        values = self._sample.call(exact, torch.clone, values, memory_format=layout)
         if not is_inexact(dtype):
             return values
         return self._shadows.adopt(values, dtype, narrowed=narrowed, writer=self._sample.site)
@@ -99,21 +115,22 @@ class Logical(EagerMode):
         """The values as that dtype holds them, and whether they have been rounded to the case's dtype."""
         sample, floats = self._sample, [tensor] if is_float(tensor) else []
         narrowed = self._begin(func, dtype if is_inexact(dtype) else tensor.dtype, floats)
-        values = self._shadows.values(tensor) if floats else tensor.double()
+        values = self._shadows.values(tensor) if floats else sample.call(exact, Tensor.double, tensor)
         if values.is_complex() != dtype.is_complex and dtype != torch.bool:
             values = values.to(torch.complex128) if dtype.is_complex else torch.view_as_real(values.clone())[..., 0]
         if not is_inexact(dtype):
-            return decisions.whole(sample, values, dtype), True
+            return sample.call(decisions.whole, values, dtype), True
         target = precision_of(dtype)
         if floats and (real_of(tensor.dtype) == real_of(dtype) or _bytes(tensor.dtype) < _bytes(dtype)):
             return values, narrowed
         if (target.bits < sample.storage.bits or dtype.itemsize == 1) and not dtype.is_complex:
             sample.note_format(target)
-            return decisions.quantised(sample, values, dtype), True
+            return sample.call(decisions.quantised, values, dtype), True
         # A cast to the case's dtype or a wider one is noise, unless the step before has rounded that much already.
         if sample.fused or (floats and narrowed and not sample.as_written):
             return values, narrowed
-        return sample.narrowed(values, min(target, sample.wide)), target.bits <= sample.storage.bits
+        values = sample.call(MonteCarloSample.narrowed, values, min(target, sample.wide))
+        return values, target.bits <= sample.storage.bits
 
     def _step(self, func: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
         floats = [each for each in tensors_in(args, kwargs) if is_float(each)]
@@ -139,7 +156,7 @@ class Logical(EagerMode):
                 return value
             values = sample.end_step(value.to(torch.complex128 if value.is_complex() else torch.float64))
             if values.untyped_storage().data_ptr() in taken:
-                values = values.clone()
+                values = sample.call(exact, torch.clone, values)
             taken.add(values.untyped_storage().data_ptr())
             return self._shadows.adopt(values, dtype, narrowed=narrowed, writer=sample.site)
 
@@ -174,6 +191,8 @@ class Logical(EagerMode):
             narrowed.append(is_narrowed)
             return values
 
+        for target in filter(is_float, targets):
+            self._shadows.prepare_write(target)
         wide_args, wide_kwargs = mapped(operand, args), mapped(operand, kwargs)
         result = self._compute(func, torch.float64, wide_args, wide_kwargs)
         for target in targets:
@@ -182,7 +201,7 @@ class Logical(EagerMode):
                 values = self._shadows.values(target) if values is None else values
                 target.copy_(values)
                 if target.itemsize == 1:
-                    values.copy_(target)
+                    self._sample.call(round_to, values, target.dtype)
                 shadow.writers |= sites
                 shadow.narrowed &= all(narrowed)
             else:

@@ -33,12 +33,11 @@ class Rounding(EagerMode):
         self, func: OpOverload, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if (func.is_view and name_of(func) != "to") or torch.Tag.inplace_view in func.tags:
+        if _is_view(func):
             return func(*args, **kwargs)
         dtype = kwargs.get("dtype")
         if dtype is not None and dtype.is_floating_point:
             kwargs = kwargs | {"dtype": torch.float64}
-        # Factories default to float32, and so do divisions of integers.
         return _widened(_handler(func)(self, func, *args, **kwargs))
 
 
@@ -63,7 +62,13 @@ def is_composite(func: OpOverload) -> bool:
     return not (name in RULES or name.removesuffix("_") in RULES or name in ("mean", "view"))
 
 
+@cache
+def _is_view(func: OpOverload) -> bool:
+    return (func.is_view and name_of(func) not in ("to", "lift_fresh")) or torch.Tag.inplace_view in func.tags
+
+
 def _widened(value: Any) -> Any:
+    """Factories default to float32, and so do divisions of integers."""
     narrow = isinstance(value, Tensor) and value.dtype != torch.float64 and value.is_floating_point()
     return value.double() if narrow else value
 
@@ -77,6 +82,8 @@ def _handler(func: OpOverload) -> Callable[..., Any]:
         return _refused
     if func._schema.is_mutable:
         return _in_place if name.endswith("_") or any(each.is_out for each in func._schema.arguments) else _by_table
+    if name == "lift_fresh":
+        return _literal
     if name in RULES:
         return partial(_primitive, RULES[name])
     if name in FORMULAS:
@@ -87,7 +94,20 @@ def _handler(func: OpOverload) -> Callable[..., Any]:
 def _primitive(rule: Callable[..., Any], mode: Rounding, func: OpOverload, *args: Any, **kwargs: Any) -> Any:
     if (rule is not exact or name_of(func) == "abs") and _has_complex(args):
         return _on_complex(rule, mode, func, *args, **kwargs)
-    return rule(mode.sample, func, *map(_widened, args), **kwargs)
+    return mode.sample.call(_by_rule, rule, func, *map(_widened, args), **kwargs)
+
+
+def _by_rule(sample: MonteCarloSample, rule: Callable[..., Any], func: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
+    return _widened(rule(sample, func, *args, **kwargs))
+
+
+def _literal(mode: Rounding, func: OpOverload, tensor: Tensor) -> Tensor:
+    """What `torch.tensor` makes of a formula's numbers."""
+    if not (mode.sample.tape and tensor.dtype == torch.float64):
+        return tensor
+    mode.sample.tape.constant(tensor)
+    copy: Tensor = mode.sample.call(exact, torch.clone, tensor)
+    return copy
 
 
 def _has_complex(args: tuple[Any, ...]) -> bool:
@@ -134,7 +154,7 @@ def _decomposed(decomposition: Callable[..., Any], mode: Rounding, func: OpOverl
 def _in_place(mode: Rounding, func: OpOverload, *args: Any, **kwargs: Any) -> Any:
     name = name_of(func).removesuffix("_")
     if "out" not in kwargs and (RULES.get(name) is exact or only_moves(name, args, kwargs)):
-        return func(*args, **kwargs)
+        return mode.sample.call(exact, func, *args, **kwargs)
     if not hasattr(torch.ops.aten, name) or len(func._schema.returns) != 1:
         return _refused(mode, func)
     target = kwargs.pop("out") if "out" in kwargs else args[0]

@@ -11,11 +11,12 @@ from torch import Tensor
 
 from kernelgold_goldens.calibration.deciders import Reaches, Repeater
 from kernelgold_goldens.calibration.doubts import find_doubts, widened
-from kernelgold_goldens.calibration.dtypes import is_inexact_name
+from kernelgold_goldens.calibration.dtypes import is_inexact_name, stored_dtype
+from kernelgold_goldens.calibration.held_out import Samples
 from kernelgold_goldens.calibration.limits import Errors, added, no_stricter
 from kernelgold_goldens.calibration.orders import find_order
 from kernelgold_goldens.calibration.problem import Function, Problem
-from kernelgold_goldens.calibration.rounding import FLOAT32
+from kernelgold_goldens.calibration.rounding import FLOAT32, Precision
 from kernelgold_goldens.calibration.style import Style
 from kernelgold_goldens.calibration.trace import Visit
 from kernelgold_goldens.calibration.untouched import unchanged, untouched_elements
@@ -58,6 +59,9 @@ def calibrate(
     styles = [Style(problem, reference, accumulator_bits=accumulator_bits)]
     for formula in formulas or ([reference] if "fusable" in styles[0].trace.traits else []):
         styles.append(Style(problem, formula, fused=True, accumulator_bits=accumulator_bits))
+        if not styles[-1].trace.deciding:
+            # Its errors count from the reference's values. But another way to break a tie is no rounding error.
+            styles[-1].exact = styles[0].exact
     relevant = styles[0].trace.traits & set(get_args(Allowance) if allow is None else allow)
     return _Calibration(problem, styles, samples).golden(sorted(relevant))
 
@@ -98,7 +102,7 @@ class _Calibration:
                 found = self._widened({name: found[name] for name in levels[""]}, doubts.get(variant, {}))
                 levels[variant] = {name: no_stricter(each, levels[""][name]) for name, each in found.items()}
         expected = {
-            name: self._errors[name].stored if name in self._errors else each.astype(dtype_named(output.dtype))
+            name: each.astype(dtype_named(stored_dtype(output.dtype)))
             for (name, output), each in zip(self._case.outputs.items(), self._exact.values(), strict=True)
         }
         return Golden(
@@ -129,25 +133,22 @@ class _Calibration:
         decides = any(each.policy and each.policy.name == "as_written" for each in self._case.outputs.values())
         for at, style in enumerate(self._styles):
             if style.has_two_levels:
-                default[at].clear()
                 count = counts[at] if decides else self._fewer
                 default[at] = self._sampled(style, Repeater(style.trace), count, allow, as_written=True)
         return _Measured(noise, self._noise(default, allow), reaches)
 
     def _sampled(
         self, style: Style, repeater: Repeater, count: int, allow: Collection[str], *, as_written: bool = False
-    ) -> dict[str, list[Array]]:
-        # Another formula may break a tie the other way, and that is no rounding error.
-        exact = style.exact if style.trace.deciding else self._exact
-        found: dict[str, list[Array]] = {name: [] for name in self._errors}
+    ) -> dict[str, Samples]:
+        exact = style.exact
+        found = {name: Samples() for name in self._errors}
         gains = np.random.default_rng(0).uniform(-1, 1, count) * 2.0 ** -max(self._problem.storage.bits, FLOAT32.bits)
         for number in range(count):
             for name, values in style.run(repeater, number, allow=allow, as_written=as_written).items():
                 if name in self._errors and values.shape == self._exact[name].shape:
-                    if "constants" in style.trace.traits and self._errors[name].precision.bits >= FLOAT32.bits:
-                        # A kernel may arrange them otherwise, as 0.9 * m for m - 0.1 * m, and round another constant.
-                        values = np.where(values == exact[name], values, values * (1 + gains[number]))
-                    found[name].append(self._errors[name].of(values, exact[name]))
+                    # A kernel may arrange them otherwise, as 0.9 * m for m - 0.1 * m, and round another constant.
+                    scaled = "constants" in style.trace.traits and self._errors[name].precision.bits >= FLOAT32.bits
+                    found[name].add(self._errors[name].of(values, exact[name], 1 + gains[number] * scaled))
                 elif not np.array_equal(values, exact[name]) and (name in found or not self._case.outputs[name].policy):
                     raise DefinitionError(
                         f"rounding alone changes the {self._case.outputs[name].dtype} output {name}, by a decision "
@@ -156,9 +157,10 @@ class _Calibration:
                     )
                 if name in self._untouched and not allow:
                     self._untouched[name] &= unchanged(self._exact[name], values)
+                del values  # Or it would be held all through the next run.
         return found
 
-    def _noise(self, styles: Sequence[Mapping[str, Sequence[Array]]], allow: Collection[str]) -> dict[str, Noise]:
+    def _noise(self, styles: Sequence[Mapping[str, Samples]], allow: Collection[str]) -> dict[str, Noise]:
         def touched(name: str) -> float:
             mask = self._untouched.get(name, np.zeros(0, bool))
             return max(mask.size - int(mask.sum()), 1) / max(mask.size, 1)
@@ -207,7 +209,9 @@ def _differ(default: Noise, as_written: Noise) -> bool:
 
 def _has_tiny_values(values: Array) -> bool:
     """Below float32's smallest normal. XLA and CUDA's fast math flush these, so only a case made of them tests them."""
-    size = np.abs(values.astype(np.float64)) if values.dtype.name in FLOATS else np.zeros(0)
+    if values.dtype.name not in FLOATS or Precision.of(values.dtype.name).quantum >= FLOAT32.smallest_normal:
+        return False
+    size = np.abs(values.astype(np.promote_types(values.dtype, np.float32)))
     return bool(((size > 0) & (size < FLOAT32.smallest_normal)).any())
 
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from kernelgold_goldens.calibration.dtypes import is_float, precision_of, working_dtype
-from kernelgold_goldens.calibration.logical import Compute, Logical
+from kernelgold_goldens.calibration.logical import Compute, Logical, Reading
 from kernelgold_goldens.calibration.mode import Rounding, natively
 from kernelgold_goldens.calibration.rounding import Precision
 from kernelgold_goldens.calibration.sample import MonteCarloSample
@@ -35,6 +35,17 @@ def is_same_view(one: object, other: Tensor) -> bool:
     return isinstance(one, Tensor) and view(one) == view(other)
 
 
+def as_arrays(outputs: Mapping[str, Tensor]) -> dict[str, Array]:
+    """Floats are given in float64. They may be an input's own memory, and are only to be read."""
+    arrays = {name: each.numpy() if is_float(each) else from_torch(each) for name, each in outputs.items()}
+    return {name: each.astype(np.float64) if each.dtype == FLOAT4 else each for name, each in arrays.items()}
+
+
+def _stored(sample: MonteCarloSample, values: Tensor, dtype: torch.dtype) -> Tensor:
+    values, precision = values.resolve_conj().resolve_neg().contiguous(), precision_of(dtype)
+    return sample.in_memory(sample.narrowed(values, precision) if sample.fused and not sample.exact else values, precision)
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     case: Case
@@ -49,7 +60,12 @@ class Problem:
 
     def simulate(self, function: Function, sample: MonteCarloSample) -> dict[str, Array]:
         """The outputs, with floats in float64 and with the errors of one sample."""
-        return self.run(partial(self._outputs, function, sample), sample, Rounding(sample).compute)
+
+        def watched(inputs: dict[str, Tensor]) -> dict[str, Tensor]:
+            with Reading(sample):
+                return self._outputs(function, sample, inputs)
+
+        return self.run(watched, sample, Rounding(sample).compute)
 
     def plainly(self, function: Function, work: torch.dtype, transcript: Transcript | None = None) -> dict[str, Array]:
         """The outputs when PyTorch's own kernels do each step in `work`. Floats are given in float64."""
@@ -64,21 +80,18 @@ class Problem:
         self, body: Body, sample: MonteCarloSample, compute: Compute, transcript: Transcript | None = None
     ) -> dict[str, Array]:
         itemsize = FLOATS[working_dtype(self.case)].itemsize
-        shadows = Shadows(itemsize)
+        shadows, tape = Shadows(sample, itemsize), sample.tape
 
         def loaded(tensor: Tensor, dtype: torch.dtype) -> Tensor:
             if not is_float(tensor):
                 return tensor.clone()
-            values = sample.in_memory(tensor, precision_of(dtype))
+            if tape:
+                tape.constant(tensor)
+            values = sample.call(MonteCarloSample.in_memory, tensor, precision_of(dtype))
             return shadows.adopt(values, dtype, narrowed=dtype.itemsize <= itemsize * (1 + dtype.is_complex))
 
-        def stored(tensor: Tensor) -> Array:
-            if not is_float(tensor):
-                array = from_torch(tensor)
-                return array.astype(np.float64) if array.dtype == FLOAT4 else array
-            values, precision = shadows.values(tensor).resolve_conj().resolve_neg(), precision_of(tensor.dtype)
-            values = sample.narrowed(values.contiguous(), precision) if sample.fused else values.contiguous()
-            return sample.in_memory(values, precision).numpy()
+        def stored(tensor: Tensor) -> Tensor:
+            return sample.call(_stored, shadows.values(tensor), tensor.dtype) if is_float(tensor) else tensor
 
         tensors = {name: loaded(*each) for name, each in self._wide.items()}
         watching: AbstractContextManager[object] = transcript.of(tensors) if transcript else nullcontext()
@@ -86,7 +99,11 @@ class Problem:
             results = body(tensors)
             if transcript:
                 transcript.end(results.values())
-        return {name: stored(each.detach()) for name, each in results.items()}
+        del tensors
+        outputs = {name: stored(each.detach()) for name, each in results.items()}
+        if tape:
+            tape.end(outputs)
+        return as_arrays(outputs)
 
     @cached_property
     def _wide(self) -> dict[str, tuple[Tensor, torch.dtype]]:

@@ -5,7 +5,9 @@ random factor, rounding it truly and scaling it back keeps all of that, and stil
 """
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple, TypeVar
 
 import ml_dtypes
 import numba
@@ -15,9 +17,11 @@ from torch import Tensor
 
 from kernelgold_goldens.tensors import Array, dtype_named
 
+F = TypeVar("F", bound=Callable[..., Any])
+_SHIFTER = 1.5 * 2.0**52
 
-@dataclass(frozen=True, order=True)
-class Precision:
+
+class Precision(NamedTuple):
     """Of two, the lesser has fewer bits."""
 
     bits: int
@@ -26,6 +30,7 @@ class Precision:
     """The spacing of the smallest values."""
 
     @classmethod
+    @cache
     def of(cls, dtype: str) -> "Precision":
         info = ml_dtypes.finfo(dtype_named(dtype))
         return cls(info.nmant + 1, float(info.smallest_subnormal))
@@ -37,7 +42,7 @@ class Precision:
     @property
     def shifter(self) -> float:
         """Adding and removing this rounds a float64 to a multiple of the quantum."""
-        return 1.5 * 2.0**52 * self.quantum
+        return _SHIFTER * self.quantum
 
     def coarser(self, other: "Precision") -> "Precision":
         return Precision(min(self.bits, other.bits), max(self.quantum, other.quantum))
@@ -52,62 +57,126 @@ FLOAT32 = Precision.of("float32")
 TF32 = Precision(11, FLOAT32.smallest_normal / 2**10)
 SPLIT_FLOAT32 = Precision(2 * TF32.bits, FLOAT32.quantum)
 """A float32 as two TF32 or float16 values, which is how matrix units that lack float32 multiply it."""
+_BLOCK = 1024
+"""A search looks at so many values at a time, since a loop that may end early does not vectorise."""
+compiled: Callable[[F], F] = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _round(values: Array, splitter: float, smallest_normal: float, shifter: float, scale: float, back: float) -> None:
-    for i in range(values.size):
-        value = values[i] * scale
-        spread = value * splitter
-        # Veltkamp's splitting keeps the leading bits.
-        rounded = (value + shifter) - shifter if abs(value) < smallest_normal else spread - (spread - value)
-        values[i] = rounded * back if abs(value) < 1e280 else values[i]
+@compiled
+def _rounded(value: float, splitter: float, smallest_normal: float, shifter: float, scale: float, back: float) -> float:
+    scaled = value * scale
+    spread = scaled * splitter
+    # Veltkamp's splitting keeps the leading bits.
+    rounded = (scaled + shifter) - shifter if abs(scaled) < smallest_normal else spread - (spread - scaled)
+    return rounded * back if abs(scaled) < 1e280 else value
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _largest(values: Array) -> float:
+@compiled
+def _largest(values: Array, enough: float) -> float:
+    """The largest magnitude, or any that is at least `enough`."""
     # Magnitudes order as their bits do, and a maximum of integers vectorises.
-    bits, top = values.view(np.int64), 0
-    for i in range(bits.size):
-        top = max(top, bits[i] & (2**63 - 1))
-    return float(np.array([top]).view(np.float64)[0])
+    bits, top = values.view(np.int64), np.zeros(1, np.int64)
+    for start in range(0, bits.size, _BLOCK):
+        block, found = bits[start : start + _BLOCK], top[0]
+        for i in range(block.size):
+            found = max(found, block[i] & (2**63 - 1))
+        top[0] = found
+        if top.view(np.float64)[0] >= enough:
+            break
+    return float(top.view(np.float64)[0])
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
-def _underflow(values: Array, smallest_normal: float, shifter: float, flush: bool) -> int:
-    count = 0
+@compiled
+def _round(values: Array, bits: int, quantum: float, scale: float, back: float) -> None:
+    splitter, smallest_normal = 2.0 ** (53 - min(bits, 52)) + 1, quantum * 2.0 ** (bits - 1)
+    for i in range(values.size):
+        values[i] = _rounded(values[i], splitter, smallest_normal, _SHIFTER * quantum, scale, back)
+
+
+@compiled
+def _round_into(values: Array, out: Array, bits: int, quantum: float, scale: float, keeping: bool) -> None:
+    splitter, smallest_normal = 2.0 ** (53 - min(bits, 52)) + 1, quantum * 2.0 ** (bits - 1)
     for i in range(values.size):
         value = values[i]
-        subnormal = abs(value) < smallest_normal
-        count += subnormal and value != 0
-        values[i] = (0.0 if flush else (value + shifter) - shifter) if subnormal else value
-    return count
+        fitting = keeping and _rounded(value, splitter, smallest_normal, _SHIFTER * quantum, 1.0, 1.0) == value
+        rounded = _rounded(value, splitter, smallest_normal, _SHIFTER * quantum, scale, 1 / scale)
+        out[i] = value if fitting else rounded
 
 
-def _memory(tensor: Tensor) -> Array:
-    """All that a fresh result holds, in whatever order it lies."""
-    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).numpy(force=True).ravel(order="K")
+@compiled
+def _subnormals(values: Array, smallest_normal: float, shifter: float) -> tuple[bool, bool]:
+    """Whether there are any, and whether any lies off their grid."""
+    count = 0
+    for start in range(0, values.size, _BLOCK):
+        block, off_grid = values[start : start + _BLOCK], 0
+        for i in range(block.size):
+            value = block[i]
+            subnormal = (abs(value) < smallest_normal) & (value != 0)
+            count += subnormal
+            off_grid += subnormal & ((value + shifter) - shifter != value)
+        if off_grid:
+            return True, True
+    return count > 0, False
+
+
+@compiled
+def _underflow(values: Array, out: Array, smallest_normal: float, shifter: float, flush: bool) -> None:
+    for i in range(values.size):
+        value = values[i]
+        out[i] = (0.0 if flush else (value + shifter) - shifter) if abs(value) < smallest_normal else value
+
+
+def memory(tensor: Tensor) -> Array:
+    """A tensor's real numbers, in whatever order they lie. It is a view if they have no gaps, as in a fresh result."""
+    return _array(tensor).ravel(order="K")
+
+
+def _array(tensor: Tensor) -> Array:
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj()).numpy(force=True)
+    return tensor.numpy(force=True) if tensor.requires_grad or tensor.is_neg() else tensor.numpy()
+
+
+def _changed(tensor: Tensor, kernel: Callable[..., None], *options: Any) -> Tensor:
+    """A copy in the same order, written by `kernel` in one pass."""
+    # numpy asks for huge pages, so its large arrays are filled in half the time of torch's.
+    if tensor.is_contiguous() and tensor.numel() and not tensor.is_complex():
+        copy = torch.from_numpy(out := np.empty(tensor.shape))
+        kernel(memory(tensor), out.ravel(), *options)
+        return copy
+    copy = torch.empty_like(tensor)
+    kernel(memory(tensor if copy.stride() == tensor.stride() else copy.copy_(tensor)), memory(copy), *options)
+    return copy
 
 
 def fits(tensor: Tensor, precision: Precision) -> Tensor:
     """Which values the format holds exactly."""
-    return round_in_place(tensor.clone(), precision, 1.0) == tensor
+    return rounded_copy(tensor, precision, 1.0) == tensor
 
 
-def largest(tensor: Tensor) -> float:
-    return float(_largest(_memory(tensor)))
+def largest(tensor: Tensor, enough: float = math.inf) -> float:
+    """The largest magnitude. The search may end at one that is `enough`."""
+    return _largest(memory(tensor), enough)
 
 
-def round_in_place(tensor: Tensor, precision: Precision, scale: float, gain: float = 1.0) -> Tensor:
+def round_in_place(tensor: Tensor, precision: Precision, scale: float, gain: float = 1.0) -> None:
     """Round `tensor * scale`, then undo the scale and multiply by `gain`."""
-    splitter = 2.0 ** (53 - min(precision.bits, 52)) + 1
-    _round(_memory(tensor), splitter, precision.smallest_normal, precision.shifter, scale, gain / scale)
-    return tensor
+    _round(memory(tensor), *precision, scale, gain / scale)
 
 
-def underflow_in_place(tensor: Tensor, precision: Precision, *, flush: bool) -> int:
-    """Round the subnormal values to their grid, or flush them to zero. Returns how many there were."""
-    return int(_underflow(_memory(tensor), precision.smallest_normal, precision.shifter, flush))
+def rounded_copy(tensor: Tensor, precision: Precision, scale: float, *, keeping: bool = False) -> Tensor:
+    """With `keeping`, the values that the format holds stay as they are."""
+    return _changed(tensor, _round_into, *precision, scale, keeping)
+
+
+def subnormals(tensor: Tensor, precision: Precision) -> tuple[bool, bool]:
+    """Whether it has subnormal values, and whether any of those needs rounding."""
+    return _subnormals(memory(tensor), precision.smallest_normal, precision.shifter)
+
+
+def underflowed(tensor: Tensor, precision: Precision, *, flush: bool) -> Tensor:
+    """A copy with the subnormal values rounded to their grid, or flushed to zero."""
+    return _changed(tensor, _underflow, precision.smallest_normal, precision.shifter, flush)
 
 
 def truncated(tensor: Tensor, precision: Precision) -> Tensor:

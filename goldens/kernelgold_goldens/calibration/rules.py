@@ -63,13 +63,14 @@ def _division(sample: MonteCarloSample, func: Rule, tensor: Any, divisor: Any, r
     if rounding_mode and not any(is_real(each) or isinstance(each, float) for each in (tensor, divisor)):
         return func(tensor, divisor, rounding_mode=rounding_mode)
     tensor = torch.as_tensor(tensor, dtype=torch.float64)
-    quotient = tensor / divisor
-    if not _is_exact_factor(divisor):
-        by = torch.as_tensor(divisor, dtype=torch.float64)
+    if _is_exact_factor(divisor):
+        quotient = tensor / divisor
+    else:
         held = sample.constant(divisor, divisor=True) if isinstance(divisor, int | float) else divisor
         noisy = sample.rounded(tensor / held, ulps=1)
         if sample.leads:
             # Whole numbers that divide evenly are index arithmetic, which a kernel does in integers.
+            quotient, by = tensor / divisor, torch.as_tensor(divisor, dtype=torch.float64)
             whole = (tensor.frac() == 0) & (by.frac() == 0) & (quotient.frac() == 0)
             noisy = torch.where(whole | (_is_power_of_two(by) & sample.fits(quotient)), quotient, noisy)
         quotient = noisy
@@ -91,6 +92,9 @@ def _function(
 
     With `powers`, a result that is a power of two is exact, as the scales of the microscaling formats are.
     """
+    shifts = scaled and is_real(x) and sample.precision == sample.wide and not sample.exact
+    if shifts and not (powers and sample.leads):
+        return sample.rounded(func(sample.rounded(x.clone(), ulps=1), *args, **kwargs), ulps=ulps, quantum=quantum)
     plain = func(x, *args, **kwargs)
     if not (is_real(plain) or plain.is_floating_point()):
         return plain

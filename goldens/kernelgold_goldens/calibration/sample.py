@@ -5,7 +5,7 @@ import random
 from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterator
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,8 +19,10 @@ from kernelgold_goldens.calibration.rounding import (
     fits,
     largest,
     round_in_place,
+    rounded_copy,
+    subnormals,
     truncated,
-    underflow_in_place,
+    underflowed,
 )
 from kernelgold_goldens.calibration.sums import (
     FLOAT8_CORE,
@@ -30,10 +32,12 @@ from kernelgold_goldens.calibration.sums import (
     TENSOR_CORE,
     MatrixUnit,
 )
+from kernelgold_goldens.calibration.tape import Tape
 from kernelgold_goldens.calibration.trace import Site, Trace, Visit
 
 T = TypeVar("T")
 _FLOAT8_BITS = 4
+_OF_A_STEP = "site composite leads as_written held precision rounds in_backward _logical _narrowed _met_float8".split()
 
 
 class MonteCarloSample:
@@ -70,7 +74,21 @@ class MonteCarloSample:
         self._constants: dict[Hashable, float] = {}
         self._visits: Counter[Hashable] = Counter()
         self._met_float8 = False
+        self.tape: Tape | None = None
+        """Where its calls are being recorded."""
         self.begin_step(0, storage)
+
+    def call(self, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+        """`function(sample, ...)`. Every float64 tensor of a run is made through here, so that a tape misses none."""
+        with torch._C._DisableTorchDispatch():
+            return self.tape.record(self, function, *args, **kwargs) if self.tape else function(self, *args, **kwargs)
+
+    def step(self) -> dict[str, Any]:
+        """Where the run stands, for another sample of the same precision level to `resume`."""
+        return {name: getattr(self, name) for name in _OF_A_STEP}
+
+    def resume(self, step: dict[str, Any]) -> None:
+        vars(self).update(step)
 
     def begin_step(self, site: Site, logical: Precision, *, composite: bool = False, narrowed: bool = True) -> None:
         """Set the precisions for one of the reference's ATen calls.
@@ -93,7 +111,7 @@ class MonteCarloSample:
     def end_step(self, result: Tensor) -> Tensor:
         """A composite step that worked in float32 stores its result."""
         if self.rounds and not self.fused and self.precision.bits > self.held.bits:
-            return self.narrowed(result, self.held)
+            return self.call(MonteCarloSample.narrowed, result, self.held)
         return result
 
     @contextmanager
@@ -141,26 +159,22 @@ class MonteCarloSample:
         """A copy in another format, subnormals and all."""
         if self.exact:
             return tensor.clone()
-        copy = tensor.clone()
-        round_in_place(copy, precision, 2 ** self.random.uniform(-0.5, 0.5))
-        return copy
+        return rounded_copy(tensor, precision, self._scale())
 
     def narrowed(self, tensor: Tensor, precision: Precision) -> Tensor:
         """Like `converted`, but values that the format holds stay as they are."""
         if self.exact:
             return tensor.clone()
-        if tensor.is_complex():
-            return torch.view_as_complex(self.narrowed(torch.view_as_real(tensor), precision).contiguous())
-        return torch.where(fits(tensor, precision), tensor, self.converted(tensor, precision))
+        return rounded_copy(tensor, precision, self._scale(), keeping=True)
 
     def in_memory(self, tensor: Tensor, precision: Precision) -> Tensor:
-        """A copy as it is loaded or stored, where subnormals have few bits, or none if they are flushed."""
+        """As it is loaded or stored, where subnormals have few bits, or none if they are flushed. It may be no copy."""
         self.note_format(precision)
-        held = tensor.clone()
-        if underflow_in_place(held, precision, flush=self._flushes()):
+        flush, (found, off_grid) = self._flushes(), subnormals(tensor, precision)
+        if found:
             self.trace.traits.add("flush_subnormals")
-            return held.copy_(tensor) if self.exact else held
-        return held
+        changes = not self.exact and (found if flush else off_grid)
+        return underflowed(tensor, precision, flush=flush) if changes else tensor
 
     def note_format(self, precision: Precision) -> None:
         self._met_float8 |= precision.bits <= _FLOAT8_BITS
@@ -170,13 +184,15 @@ class MonteCarloSample:
         given = tensor
         if self.storage == FLOAT32:
             self.trace.traits.add("tf32")
-            if "tf32" in self.allow:
+            if self.exact:
+                pass
+            elif "tf32" in self.allow:
                 # cuBLAS rounds operands to TF32; tensor cores fed plain float32, as by Triton, cut the low bits off.
-                cut = self.number % 2 and not self.exact and not tensor.is_complex()
+                cut = self.number % 2 and not tensor.is_complex()
                 tensor = truncated(tensor, TF32) if cut else self.converted(tensor, TF32)
             else:
                 tensor = self.converted(tensor, SPLIT_FLOAT32)
-        elif not self.fused and (not self._narrowed or (self.as_written and self.composite)):
+        elif not (self.exact or self.fused) and (not self._narrowed or (self.as_written and self.composite)):
             # Only the bits: a kernel that lets an operand underflow float16 is not correct.
             tensor = self.narrowed(tensor, Precision(self.storage.bits, min(self.storage.quantum, FLOAT32.quantum)))
         if self.leads and not given.is_complex():
@@ -248,16 +264,20 @@ class MonteCarloSample:
         precision, gain = self.precision, 1.0
         if precision.quantum > 2.0**-100:
             # A few elements may underflow float16, but a kernel that lets a whole tensor underflow is not correct.
-            precision = Precision(precision.bits, min(precision.quantum, largest(result) * 2.0 ** (1 - precision.bits)))
+            top = largest(result, precision.smallest_normal)
+            precision = Precision(precision.bits, min(precision.quantum, top * 2.0 ** (1 - precision.bits)))
         if ulps:
             library = Precision(self.wide.bits - ulps.bit_length(), quantum if self.wide == FLOAT32 else 0.0)
             precision = precision.coarser(library)
             # An approximation's error is partly the same for all arguments.
             gain += self.random.gauss(0, ulps * 2.0 ** -(self.wide.bits + 1))
-        round_in_place(result, precision, 2 ** self.random.uniform(-0.5, 0.5), gain)
-        if self._flushes():
-            underflow_in_place(result, self.wide, flush=True)
+        round_in_place(result, precision, self._scale(), gain)
+        if self._flushes() and subnormals(result, self.wide)[0]:
+            result.copy_(underflowed(result, self.wide, flush=True))
         return result
+
+    def _scale(self) -> float:
+        return math.pow(2, self.random.uniform(-0.5, 0.5))
 
     def _flushes(self) -> bool:
         """Some devices flush everywhere, and some only in places."""
