@@ -1,6 +1,6 @@
 """From an op and its problem to a golden."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from importlib.metadata import version
 
@@ -16,7 +16,7 @@ from kernelgold_goldens.calibration.sample import MonteCarloSample
 from kernelgold_goldens.calibration.untouched import untouched_elements
 from kernelgold_goldens.golden.contents import Golden, Lookalike
 from kernelgold_goldens.golden.program import Programs
-from kernelgold_goldens.tensors import FLOATS, Array
+from kernelgold_goldens.tensors import FLOATS, Array, Tensors
 
 _LOOKALIKE_SAMPLES = 256
 _SAMPLES_PER_MASK = 16
@@ -61,15 +61,20 @@ def _with_lookalikes(mistakes: Mapping[str, Function], problem: Problem, golden:
     """Each known bug pattern's values, at a few of the places where they stand out from the noise."""
     found: dict[str, tuple[Lookalike, ...]] = {}
     for description, mistake in mistakes.items():
-        for name, values in problem.simulate(mistake, MonteCarloSample(problem.storage)).items():
-            if golden.case.outputs[name].dtype not in FLOATS or values.shape != golden.outputs[name].shape:
-                continue
-            with np.errstate(invalid="ignore"):
-                apart = np.abs(values - golden.outputs[name]) / golden.noise[name].sigma.astype(np.float64)
-            apart = np.nan_to_num(apart, nan=0, posinf=0).ravel()
-            index = np.flatnonzero(apart > max(2, np.median(apart) if apart.size and apart.max() > apart.min() else 0))
-            index = index[:: -(-index.size // _LOOKALIKE_SAMPLES) or 1]
-            if index.size:
-                sampled = values.ravel()[index].astype(golden.outputs[name].dtype)
-                found[name] = (*found.get(name, ()), Lookalike(description, index, sampled))
+        for name, index, values in _standing_out(golden, problem.simulate(mistake, MonteCarloSample(problem.storage))):
+            found[name] = (*found.get(name, ()), Lookalike(description, index, values))
     return replace(golden, lookalikes=found)
+
+
+def _standing_out(golden: Golden, outputs: Tensors) -> Iterator[tuple[str, Array, Array]]:
+    for name, values in outputs.items():
+        if golden.case.outputs[name].dtype not in FLOATS or values.shape != golden.outputs[name].shape:
+            continue
+        with np.errstate(invalid="ignore"):
+            apart = np.abs(values.ravel() - golden.outputs[name].ravel())
+            apart /= golden.noise[name].sigma.ravel()
+        apart[~np.isfinite(apart)] = 0
+        index = np.flatnonzero(apart > max(2, np.median(apart) if apart.size and apart.max() > apart.min() else 0))
+        if index.size:
+            index = index[:: -(-index.size // _LOOKALIKE_SAMPLES)].copy()
+            yield name, index, values.ravel()[index].astype(golden.outputs[name].dtype)

@@ -31,7 +31,7 @@ class Samples:
             self._held.append(errors)
             return
         # Not in the folder for temporary files, which is often in memory.
-        self._file = self._file or tempfile.TemporaryFile(dir=cache_folder("."))  # noqa: SIM115
+        self._file = self._file or tempfile.TemporaryFile(buffering=0, dir=cache_folder("."))  # noqa: SIM115
         np.save(self._file, errors)
 
     def __len__(self) -> int:

@@ -57,6 +57,8 @@ FLOAT32 = Precision.of("float32")
 TF32 = Precision(11, FLOAT32.smallest_normal / 2**10)
 SPLIT_FLOAT32 = Precision(2 * TF32.bits, FLOAT32.quantum)
 """A float32 as two TF32 or float16 values, which is how matrix units that lack float32 multiply it."""
+_HUGE = 1 << 19
+"""Elements. From 4 MiB numpy asks for huge pages, so its arrays are filled in half the time of torch's."""
 _BLOCK = 1024
 """A search looks at so many values at a time, since a loop that may end early does not vectorise."""
 compiled: Callable[[F], F] = numba.njit(cache=True, nogil=True, error_model="numpy")
@@ -126,6 +128,12 @@ def _underflow(values: Array, out: Array, smallest_normal: float, shifter: float
         out[i] = (0.0 if flush else (value + shifter) - shifter) if abs(value) < smallest_normal else value
 
 
+@compiled
+def _add_noise(values: Array, deviation: Array, normal: Array, drift: Array, share: float) -> None:
+    for i in range(values.size):
+        values[i] += deviation[i] * normal[i] + drift[i] * share
+
+
 def memory(tensor: Tensor) -> Array:
     """A tensor's real numbers, in whatever order they lie. It is a view if they have no gaps, as in a fresh result."""
     return _array(tensor).ravel(order="K")
@@ -137,14 +145,18 @@ def _array(tensor: Tensor) -> Array:
     return tensor.numpy(force=True) if tensor.requires_grad or tensor.is_neg() else tensor.numpy()
 
 
+def _blank_like(tensor: Tensor) -> Tensor:
+    plain = tensor.numel() >= _HUGE and tensor.is_contiguous() and tensor.dtype == torch.float64
+    return torch.from_numpy(np.empty(tensor.shape)) if plain else torch.empty_like(tensor)
+
+
+def copied(tensor: Tensor) -> Tensor:
+    return _blank_like(tensor).copy_(tensor)
+
+
 def _changed(tensor: Tensor, kernel: Callable[..., None], *options: Any) -> Tensor:
     """A copy in the same order, written by `kernel` in one pass."""
-    # numpy asks for huge pages, so its large arrays are filled in half the time of torch's.
-    if tensor.is_contiguous() and tensor.numel() and not tensor.is_complex():
-        copy = torch.from_numpy(out := np.empty(tensor.shape))
-        kernel(memory(tensor), out.ravel(), *options)
-        return copy
-    copy = torch.empty_like(tensor)
+    copy = _blank_like(tensor)
     kernel(memory(tensor if copy.stride() == tensor.stride() else copy.copy_(tensor)), memory(copy), *options)
     return copy
 
@@ -167,6 +179,16 @@ def round_in_place(tensor: Tensor, precision: Precision, scale: float, gain: flo
 def rounded_copy(tensor: Tensor, precision: Precision, scale: float, *, keeping: bool = False) -> Tensor:
     """With `keeping`, the values that the format holds stay as they are."""
     return _changed(tensor, _round_into, *precision, scale, keeping)
+
+
+def add_noise(tensor: Tensor, deviation: Tensor, normal: Tensor, drift: Tensor | None, share: float) -> None:
+    """In place: `deviation * normal`, and a share of the drift."""
+    if drift is not None and tensor.stride() == deviation.stride() == drift.stride() == normal.stride():
+        _add_noise(memory(tensor), memory(deviation), memory(normal), memory(drift), share)
+        return
+    tensor.addcmul_(deviation, normal)
+    if drift is not None:
+        tensor.add_(drift, alpha=share)
 
 
 def subnormals(tensor: Tensor, precision: Precision) -> tuple[bool, bool]:

@@ -1,6 +1,6 @@
 """How each primitive ATen op errs in a correct kernel. A rule gets the sample, the op and its float64 arguments."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
@@ -10,7 +10,8 @@ from torch import Tensor
 from kernelgold_goldens.calibration.complex_numbers import transform
 from kernelgold_goldens.calibration.decisions import DECISIONS, floored, is_real, only_moves, whole
 from kernelgold_goldens.calibration.dispatching import mapped
-from kernelgold_goldens.calibration.rounding import Precision, largest
+from kernelgold_goldens.calibration.products import product_of
+from kernelgold_goldens.calibration.rounding import Precision, copied, largest
 from kernelgold_goldens.calibration.sample import MonteCarloSample
 from kernelgold_goldens.calibration.sums import Terms, partial_sums_deviation, rounding_deviation, rounding_drift
 
@@ -94,7 +95,7 @@ def _function(
     """
     shifts = scaled and is_real(x) and sample.precision == sample.wide and not sample.exact
     if shifts and not (powers and sample.leads):
-        return sample.rounded(func(sample.rounded(x.clone(), ulps=1), *args, **kwargs), ulps=ulps, quantum=quantum)
+        return sample.rounded(func(sample.rounded(copied(x), ulps=1), *args, **kwargs), ulps=ulps, quantum=quantum)
     plain = func(x, *args, **kwargs)
     if not (is_real(plain) or plain.is_floating_point()):
         return plain
@@ -103,8 +104,8 @@ def _function(
         plain = func(x, *args, **kwargs).double()
     if sample.exact:
         return sample.rounded(plain)
-    if scaled and is_real(x) and sample.precision == sample.wide:
-        noisy = func(sample.rounded(x.clone(), ulps=1), *args, **kwargs)
+    if shifts:
+        noisy = func(sample.rounded(copied(x), ulps=1), *args, **kwargs)
     else:
         noisy = plain.clone() if powers and sample.leads else plain
     noisy = sample.rounded(noisy, ulps=ulps, quantum=quantum)
@@ -186,13 +187,19 @@ def _accumulation(
     unit = sample.matrix_unit() if matrix else None
     variant = unit, "partial_sums_16bit" in sample.allow and sample.held
 
-    def apply(change: Callable[[Tensor], Tensor]) -> tuple[Any, ...]:
-        results = func(*(change(each) if at in terms else each for at, each in enumerate(args)), **kwargs)
+    def changed(change: Callable[[Tensor], Tensor]) -> list[Any]:
+        return [change(each) if at in terms else each for at, each in enumerate(args)]
+
+    def summed(operands: Sequence[Any]) -> tuple[Any, ...]:
+        results = func(*operands, **kwargs)
         return results if isinstance(results, tuple) else (results,)
 
-    def errors(at: int, total: Tensor) -> Tensor:
+    def apply(change: Callable[[Tensor], Tensor]) -> tuple[Any, ...]:
+        return summed(changed(change))
+
+    def errors(at: int, total: Tensor) -> list[Tensor]:
         # The same op on squares gives the sum of squared terms, on ones their number, and on signs their balance.
-        squares = apply(lambda each: each.abs().square().to(each.dtype))[at]
+        squares = apply(lambda each: each.abs().square().to(each.dtype) if each.is_complex() else each.square())[at]
         number = apply(lambda each: (each != 0).to(each.dtype))[at]
         each = Terms(total.abs() if total.is_complex() else total, squares.abs(), number.abs())
         found = [rounding_deviation(each, abs(start), sample.accumulator_bits)]
@@ -205,7 +212,7 @@ def _accumulation(
             found = [found[0].hypot(unit.deviation(each)), unit.drift(each, apply(torch.sign)[at])]
         elif not matrix:
             found.append(rounding_drift(each, lambda change: apply(change)[at], sample.wide.bits))
-        return torch.stack(found).nan_to_num(0, 0, 0)
+        return [each.nan_to_num(0, 0, 0) for each in found]
 
     def finished(at: int, total: Tensor | None) -> Tensor | None:
         if total is None or not _is_inexact(total):
@@ -214,7 +221,12 @@ def _accumulation(
             return sample.rounded(total)
         return sample.accumulated(total, *sample.remembered("sum", total, partial(errors, at, total), variant))
 
-    totals = apply(sample.matrix_operand if matrix else lambda each: each)
+    if matrix:
+        operands = changed(sample.matrix_operand)
+        totals = product_of(sample, operands, partial(summed, operands))
+        del operands
+    else:
+        totals = summed(args)
     results = tuple(finished(at, total) for at, total in enumerate(totals))
     return results if len(results) > 1 else results[0]
 

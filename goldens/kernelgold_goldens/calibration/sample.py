@@ -16,6 +16,7 @@ from kernelgold_goldens.calibration.rounding import (
     SPLIT_FLOAT32,
     TF32,
     Precision,
+    add_noise,
     fits,
     largest,
     round_in_place,
@@ -228,9 +229,7 @@ class MonteCarloSample:
                 # A whole total is a count, or a product of quantised values, and every partial sum of it is exact.
                 erring = (result != result.round()) | (result.abs() >= 2.0 ** max(self._logical.bits, self.wide.bits))
                 deviation, drift = deviation * erring, drift if drift is None else drift * erring
-            result.addcmul_(deviation, self.normal(result))
-            if drift is not None:
-                result.add_(drift, alpha=self.random.random())
+            add_noise(result, deviation, self.normal(result), drift, 0.0 if drift is None else self.random.random())
         return self.rounded(result)
 
     def constant(self, value: float, *, divisor: bool = False) -> float:

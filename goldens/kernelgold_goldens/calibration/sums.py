@@ -57,7 +57,7 @@ def partial_sums_deviation(terms: Terms, bits: int) -> Tensor:
 
 
 def _rounding_error(values: Tensor, spacing: Tensor) -> Tensor:
-    return (values / spacing).round() * spacing - values
+    return (values / spacing).round_().mul_(spacing).sub_(values)
 
 
 @dataclass(frozen=True)

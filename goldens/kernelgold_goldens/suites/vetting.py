@@ -56,6 +56,7 @@ def measure_sharpness(
         # An out-parameter or a workspace is there to be overwritten, so its first values need not matter.
         if (fails := not passes(golden, outputs)) or not case.inputs[name].mutable:
             noticed[name] = fails
+        del outputs
     return Sharpness(outputs=measure_outputs(golden), inputs=noticed)
 
 
