@@ -12,7 +12,6 @@ from kernelgold_goldens.calibration.dtypes import stored_dtype
 from kernelgold_goldens.calibration.noise import calibrate
 from kernelgold_goldens.calibration.problem import Function, Problem
 from kernelgold_goldens.calibration.programs import function_of, programs_of
-from kernelgold_goldens.calibration.sample import MonteCarloSample
 from kernelgold_goldens.calibration.untouched import untouched_elements
 from kernelgold_goldens.golden.contents import Golden, Lookalike
 from kernelgold_goldens.golden.program import Programs
@@ -61,7 +60,7 @@ def _with_lookalikes(mistakes: Mapping[str, Function], problem: Problem, golden:
     """Each known bug pattern's values, at a few of the places where they stand out from the noise."""
     found: dict[str, tuple[Lookalike, ...]] = {}
     for description, mistake in mistakes.items():
-        for name, index, values in _standing_out(golden, problem.simulate(mistake, MonteCarloSample(problem.storage))):
+        for name, index, values in _standing_out(golden, problem.plainly(mistake, torch.float64)):
             found[name] = (*found.get(name, ()), Lookalike(description, index, values))
     return replace(golden, lookalikes=found)
 

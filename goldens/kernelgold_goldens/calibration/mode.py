@@ -94,10 +94,10 @@ def _handler(func: OpOverload) -> Callable[..., Any]:
 def _primitive(rule: Callable[..., Any], mode: Rounding, func: OpOverload, *args: Any, **kwargs: Any) -> Any:
     if (rule is not exact or name_of(func) == "abs") and _has_complex(args):
         return _on_complex(rule, mode, func, *args, **kwargs)
-    return mode.sample.call(_by_rule, rule, func, *map(_widened, args), **kwargs)
+    return mode.sample.call(partial(_by_rule, rule, func), *map(_widened, args), **kwargs)
 
 
-def _by_rule(sample: MonteCarloSample, rule: Callable[..., Any], func: OpOverload, /, *args: Any, **kwargs: Any) -> Any:
+def _by_rule(rule: Callable[..., Any], func: OpOverload, sample: MonteCarloSample, /, *args: Any, **kwargs: Any) -> Any:
     return _widened(rule(sample, func, *args, **kwargs))
 
 

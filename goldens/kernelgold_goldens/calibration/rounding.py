@@ -74,7 +74,7 @@ def _rounded(value: float, splitter: float, smallest_normal: float, shifter: flo
 
 
 @compiled
-def _largest(values: Array, enough: float) -> float:
+def largest(values: Array, enough: float) -> float:
     """The largest magnitude, or any that is at least `enough`."""
     # Magnitudes order as their bits do, and a maximum of integers vectorises.
     bits, top = values.view(np.int64), np.zeros(1, np.int64)
@@ -136,13 +136,11 @@ def _add_noise(values: Array, deviation: Array, normal: Array, drift: Array, sha
 
 def memory(tensor: Tensor) -> Array:
     """A tensor's real numbers, in whatever order they lie. It is a view if they have no gaps, as in a fresh result."""
-    return _array(tensor).ravel(order="K")
-
-
-def _array(tensor: Tensor) -> Array:
-    if tensor.is_complex():
-        return torch.view_as_real(tensor.resolve_conj()).numpy(force=True)
-    return tensor.numpy(force=True) if tensor.requires_grad or tensor.is_neg() else tensor.numpy()
+    try:
+        array = tensor.numpy()
+    except RuntimeError:  # It is in an autograd graph, or its sign is still to be applied.
+        array = tensor.numpy(force=True)
+    return array.ravel("K").view(np.float64) if array.dtype.kind == "c" else array.ravel("K")
 
 
 def _blank_like(tensor: Tensor) -> Tensor:
@@ -166,14 +164,9 @@ def fits(tensor: Tensor, precision: Precision) -> Tensor:
     return rounded_copy(tensor, precision, 1.0) == tensor
 
 
-def largest(tensor: Tensor, enough: float = math.inf) -> float:
-    """The largest magnitude. The search may end at one that is `enough`."""
-    return _largest(memory(tensor), enough)
-
-
-def round_in_place(tensor: Tensor, precision: Precision, scale: float, gain: float = 1.0) -> None:
-    """Round `tensor * scale`, then undo the scale and multiply by `gain`."""
-    _round(memory(tensor), *precision, scale, gain / scale)
+def round_in_place(values: Array, precision: Precision, scale: float, gain: float) -> None:
+    """Round `values * scale`, then undo the scale and multiply by `gain`."""
+    _round(values, *precision, scale, gain / scale)
 
 
 def rounded_copy(tensor: Tensor, precision: Precision, scale: float, *, keeping: bool = False) -> Tensor:

@@ -1,5 +1,6 @@
 """How each primitive ATen op errs in a correct kernel. A rule gets the sample, the op and its float64 arguments."""
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -11,7 +12,7 @@ from kernelgold_goldens.calibration.complex_numbers import transform
 from kernelgold_goldens.calibration.decisions import DECISIONS, floored, is_real, only_moves, whole
 from kernelgold_goldens.calibration.dispatching import mapped
 from kernelgold_goldens.calibration.products import product_of
-from kernelgold_goldens.calibration.rounding import Precision, copied, largest
+from kernelgold_goldens.calibration.rounding import Precision, copied, largest, memory
 from kernelgold_goldens.calibration.sample import MonteCarloSample
 from kernelgold_goldens.calibration.sums import Terms, partial_sums_deviation, rounding_deviation, rounding_drift
 
@@ -34,10 +35,12 @@ def _is_power_of_two(values: Tensor) -> Tensor:
 
 
 def _arithmetic(sample: MonteCarloSample, func: Rule, first: Any, second: Any, *rest: Any, **kwargs: Any) -> Any:
-    if not any(_is_inexact(each) or isinstance(each, float | complex) for each in (first, second, *rest)):
-        return func(first, second, *rest, **kwargs)
+    if not _is_inexact(first):
+        if not any(_is_inexact(each) or isinstance(each, float | complex) for each in (first, second, *rest)):
+            return func(first, second, *rest, **kwargs)
+        first = _as_float(first)
     held = sample.constant(second) if isinstance(second, int | float) else second
-    return sample.rounded(func(_as_float(first), held, *rest, **kwargs))
+    return sample.rounded(func(first, held, *rest, **kwargs))
 
 
 def _as_float(value: Any) -> Any:
@@ -53,8 +56,7 @@ def _is_exact_factor(factor: Any) -> bool:
 
 def _multiplication(sample: MonteCarloSample, func: Rule, tensor: Tensor, factor: Any) -> Any:
     """Multiplying by a mask or a power of two is exact."""
-    mask = any(isinstance(each, Tensor) and each.dtype == torch.bool for each in (tensor, factor))
-    if mask or _is_exact_factor(factor):
+    if torch.bool in (getattr(tensor, "dtype", None), getattr(factor, "dtype", None)) or _is_exact_factor(factor):
         return func(tensor.double() if isinstance(factor, float) else tensor, factor)
     return _arithmetic(sample, func, tensor, factor)
 
@@ -203,8 +205,9 @@ def _accumulation(
         number = apply(lambda each: (each != 0).to(each.dtype))[at]
         each = Terms(total.abs() if total.is_complex() else total, squares.abs(), number.abs())
         found = [rounding_deviation(each, abs(start), sample.accumulator_bits)]
+        most = largest(memory(each.number), math.inf)
         # As written, a sum of float32 values keeps its parts in float32.
-        if sample.held.bits <= sample.storage.bits and sample.splits_in_16_bits(largest(each.number), matrix=matrix):
+        if sample.held.bits <= sample.storage.bits and sample.splits_in_16_bits(most, matrix=matrix):
             found[0] = found[0].hypot(partial_sums_deviation(each, sample.storage.bits))
         if total.is_complex():
             pass  # Its terms point every way, so they do not drift.

@@ -19,6 +19,7 @@ from kernelgold_goldens.calibration.rounding import (
     add_noise,
     fits,
     largest,
+    memory,
     round_in_place,
     rounded_copy,
     subnormals,
@@ -260,17 +261,17 @@ class MonteCarloSample:
             self.trace.finer.add(self.site)
 
     def _erred(self, result: Tensor, ulps: int, quantum: float) -> Tensor:
-        precision, gain = self.precision, 1.0
+        precision, gain, values = self.precision, 1.0, memory(result)
         if precision.quantum > 2.0**-100:
             # A few elements may underflow float16, but a kernel that lets a whole tensor underflow is not correct.
-            top = largest(result, precision.smallest_normal)
+            top = largest(values, precision.smallest_normal)
             precision = Precision(precision.bits, min(precision.quantum, top * 2.0 ** (1 - precision.bits)))
         if ulps:
             library = Precision(self.wide.bits - ulps.bit_length(), quantum if self.wide == FLOAT32 else 0.0)
             precision = precision.coarser(library)
             # An approximation's error is partly the same for all arguments.
             gain += self.random.gauss(0, ulps * 2.0 ** -(self.wide.bits + 1))
-        round_in_place(result, precision, self._scale(), gain)
+        round_in_place(values, precision, self._scale(), gain)
         if self._flushes() and subnormals(result, self.wide)[0]:
             result.copy_(underflowed(result, self.wide, flush=True))
         return result

@@ -94,9 +94,17 @@ class Tape:
         read = partial(_read, slots)
         for step, function, args, kwargs, results, last_used in self._calls:
             sample.resume(step)
-            _keep(slots, results, function(sample, *map(read, args), **read(kwargs)))
+            # This loop is most of a small golden's time, so the commonest argument and result are dealt with here.
+            given = [slots[each.slot] if type(each) is _Operand and not each.view else read(each) for each in args]
+            returned = function(sample, *given, **read(kwargs))
+            for before, now in zip(results, (returned,) if type(returned) is Tensor else _flat(returned), strict=True):
+                if type(before) is _Result and (now.shape, now.stride(), now.storage_offset()) == before.view:
+                    slots[before.slot] = now
+                elif not _is_unchanged(before, now):
+                    raise DivergedError
             for slot in last_used:
                 del slots[slot]
+            del given, returned, now  # Or they would be held all through the next call.
         return dict(read(self._returned))
 
     def _operand(self, value: Any) -> Any:
@@ -138,12 +146,8 @@ def _inside(change: Callable[[Any], Any], value: Any) -> Any:
     return type(value)(map(change, value)) if type(value) in _CONTAINERS else value
 
 
-def _keep(slots: dict[int, Tensor], recorded: list[Any], returned: Any) -> None:
-    for before, now in zip(recorded, _flat(returned), strict=True):
-        if type(before) is _Result and _view(now) == before.view:
-            slots[before.slot] = now
-        elif type(before) is _Result or not (before.equal(now) if isinstance(before, Tensor) else before == now):
-            raise DivergedError
+def _is_unchanged(before: Any, now: Any) -> bool:
+    return type(before) is not _Result and bool(before.equal(now) if isinstance(before, Tensor) else before == now)
 
 
 def _flat(returned: Any) -> list[Any]:
