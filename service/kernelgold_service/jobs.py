@@ -7,7 +7,7 @@ from sqlalchemy import select
 from kernelgold_goldens import judge
 from kernelgold_service import isolation
 from kernelgold_service.history import watching
-from kernelgold_service.maintenance.collecting import collect
+from kernelgold_service.maintenance.collecting import collect, collect_brief
 from kernelgold_service.previews import store as previews
 from kernelgold_service.results import judging
 from kernelgold_service.runs.reading import in_state
@@ -26,8 +26,9 @@ def register_jobs(service: Service) -> None:
     tasks.register(WatchRow, partial(_watch, service))
     tasks.periodic("requeue_lost", tasks.requeue_lost)
     tasks.periodic("announce_abandoned", partial(announce_abandoned, service))
-    if (days := service.settings.keep_days) is not None:
-        tasks.periodic("collect", partial(collect, service, days), minute="0")
+    days = service.settings.keep_days
+    collecting = partial(collect_brief, service) if days is None else partial(collect, service, days)
+    tasks.periodic("collect", collecting, minute="0")
 
 
 def warm_up() -> None:

@@ -243,3 +243,25 @@ def test_an_op_can_admit_a_narrower_accumulator():
     assert not judge_case(strict, summed_in_float16).passed
     assert judge_case(lenient, summed_in_float16).passed
     assert not judge_case(lenient, {"out": summed_in_float16["out"] * np.float16(1.02)}).passed
+
+
+@pytest.mark.parametrize("std", [0.02, 0.08])
+def test_erf_may_err_one_way_near_zero_but_gelu_still_needs_it(std):
+    def gelu(x):
+        return F.gelu(x)
+
+    made = op(cases=[case("a", x=normal(12, 240, std=std))])(gelu)
+    golden = Recipe(made, made.cases[0], "float32").golden()
+    assert judge_case(golden, outputs_of(gelu, golden)).passed
+    assert not judge_case(golden, outputs_of(lambda x: F.gelu(x) * (1 + 3e-6), golden)).passed
+
+
+@pytest.mark.skipif(not hasattr(F, "grouped_mm"), reason="needs a newer torch")
+def test_a_grouped_matmul_and_its_gradients():
+    def experts(x, w, ends=(8, 8, 24)):
+        return F.grouped_mm(x, w, offs=torch.tensor(ends, dtype=torch.int32))
+
+    made = op(cases=[case("a", x=normal(24, 16), w=normal(3, 16, 8))], gradients=("x", "w"))(experts)
+    golden = Recipe(made, made.cases[0], "bfloat16").golden()
+    assert judge_case(golden, outputs_of(experts, golden)).passed
+    assert not judge_case(golden, outputs_of(lambda x, w: experts(x, w, (7, 8, 24)), golden)).passed

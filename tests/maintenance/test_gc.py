@@ -3,16 +3,19 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
-from sqlalchemy import update
+import torch.nn.functional as F
+from sqlalchemy import select, update
 
 from kernelgold_goldens.formats import safetensors_bytes
 from kernelgold_service.errors import CollectedError
 from kernelgold_service.jobs import register_jobs
-from kernelgold_service.maintenance.collecting import collect
+from kernelgold_service.maintenance.collecting import collect, collect_brief
 from kernelgold_service.maintenance.verifying import verify
 from kernelgold_service.storage.blobs import Body
 from kernelgold_service.storage.columns import now
 from kernelgold_service.storage.tables import BlobRow
+from tests.support.built import built
+from tests.support.built import outputs_of as drawn
 from tests.support.goldens import make_golden, outputs_of, publish, start_run, submit, whole_run
 from tests.support.servers import manage, service_of
 from tests.support.stored import digest_of, history, offer, overwrite
@@ -68,6 +71,28 @@ def test_the_server_applies_its_retention_rule_each_hour(server, keep_days, minu
             queue.execute(queue.deserialize_task(queue.serialize_task(task)))
     urls = [server.http.get(f"/api/v1/results/{result['id']}").json()["outputs_url"] for result in run["results"]]
     assert list(map(bool, urls)) == [kept, kept]
+
+
+def test_passing_outputs_of_random_ops_go_even_if_nothing_else_does(server, service):
+    golden = built("dropout/float32/64x131-p0.1")
+    publish(server, "random", [golden])
+    kernels = [F.dropout, F.dropout, lambda x, p, training: F.dropout(x, p) * 2, F.dropout]
+    runs = [
+        whole_run(server, "random", "t", {golden.case.id: drawn(lambda x, p, training, f=f: f(x, p, training), golden)})
+        for f in kernels
+    ]
+    results = [run["results"][0] for run in runs]
+
+    def kept():
+        return [bool(server.http.get(f"/api/v1/results/{each['id']}").json()["outputs_url"]) for each in results]
+
+    collect_brief(service)
+    assert ([each["status"] for each in results], kept()) == (["pass", "pass", "fail", "pass"], [True] * 4)
+    with service.database.write() as session:
+        for blob in session.scalars(select(BlobRow)):
+            blob.used_at -= timedelta(hours=2)
+    collect_brief(service)
+    assert kept() == [False, False, True, True]
 
 
 def test_gc_between_the_steps_of_a_submission_leaves_no_row_without_its_file(service):

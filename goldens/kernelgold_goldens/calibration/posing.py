@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._ops import OpOverload
 
 from kernelgold_goldens.authoring import CaseSpec, Op, Values, normal
 from kernelgold_goldens.calibration.dtypes import is_inexact_name, real_name
+from kernelgold_goldens.calibration.memory import Budget
 from kernelgold_goldens.calibration.mode import natively
 from kernelgold_goldens.calibration.problem import Problem, is_same_view
 from kernelgold_goldens.calibration.sample import MonteCarloSample
@@ -154,10 +156,16 @@ def _updated_elsewhere(op: Op, case_id: str, inputs: Iterable[str], draw: Callab
 
 
 def _observe(op: Op, problem: Problem) -> _Seen:
+    budget = Budget(sum(each.size for each in problem.inputs.values()))
+
+    def compute(func: OpOverload, dtype: torch.dtype, args: Any, kwargs: dict[str, Any]) -> Any:
+        budget.check(func, args)
+        return natively(torch.float32, func, dtype, args, kwargs)
+
     def run(seed: int) -> tuple[_Seen, dict[str, Array], bool]:
         seen, sample = _Seen(), MonteCarloSample(problem.storage)
         torch.default_generator.manual_seed(seed)
-        values = problem.run(partial(_watched, op, problem, seen), sample, partial(natively, torch.float32))
+        values = problem.run(partial(_watched, op, problem, seen), sample, compute)
         return seen, values, "random" in sample.trace.traits
 
     with torch.random.fork_rng(devices=[]):

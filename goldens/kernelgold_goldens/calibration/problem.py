@@ -43,7 +43,9 @@ def as_arrays(outputs: Mapping[str, Tensor]) -> dict[str, Array]:
 
 def _stored(sample: MonteCarloSample, values: Tensor, dtype: torch.dtype) -> Tensor:
     values, precision = values.resolve_conj().resolve_neg().contiguous(), precision_of(dtype)
-    return sample.in_memory(sample.narrowed(values, precision) if sample.fused and not sample.exact else values, precision)
+    return sample.in_memory(
+        sample.narrowed(values, precision) if sample.fused and not sample.exact else values, precision
+    )
 
 
 @dataclass(frozen=True, eq=False)

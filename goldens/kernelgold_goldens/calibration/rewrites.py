@@ -45,6 +45,24 @@ def _scaled_matmul(
     return (product if bias is None else product + bias).to(out_dtype or a.dtype)
 
 
+def _grouped_matmul(
+    a: Tensor, b: Tensor, offs: Tensor | None = None, bias: Tensor | None = None, out_dtype: torch.dtype | None = None
+) -> Tensor:
+    """A product for each expert. `offs` says where each group ends, along the axis of a 2-D operand."""
+    groups = [] if offs is None else list(enumerate(map(slice, [0, *offs.tolist()], offs.tolist())))
+    if offs is None:
+        product = a @ b
+    elif a.ndim == b.ndim:
+        product = torch.stack([a[:, part] @ b[part] for _, part in groups])
+    elif a.ndim == 2:
+        product = torch.cat([a[part] @ b[at] for at, part in groups])
+        product = torch.constant_pad_nd(product, (0, 0, 0, len(a) - len(product)))
+    else:
+        product = torch.cat([a[at] @ b[:, part] for at, part in groups], 1)
+        product = torch.constant_pad_nd(product, (0, b.shape[1] - product.shape[1]))
+    return (product if bias is None else product + bias).to(out_dtype or a.dtype)
+
+
 def _batch_norm(
     x: Tensor, weight: Tensor | None, bias: Tensor | None, means: Tensor | None, variances: Tensor | None, *options: Any
 ) -> Any:
@@ -72,6 +90,7 @@ def _fake_quantised_channels(x: Tensor, scale: Tensor, zero: Tensor, axis: int, 
 
 _REWRITES: dict[str, Callable[..., Any]] = {
     "_scaled_mm": _scaled_matmul,
+    "_grouped_mm": _grouped_matmul,
     "native_batch_norm": _batch_norm,
     "fake_quantize_per_tensor_affine_cachemask": _fake_quantised,
     "_fake_quantize_per_tensor_affine_cachemask_tensor_qparams": lambda x, scale, zero, _, *bounds: _fake_quantised(

@@ -12,9 +12,9 @@ from kernelgold_goldens.calibration.complex_numbers import transform
 from kernelgold_goldens.calibration.decisions import DECISIONS, floored, is_real, only_moves, whole
 from kernelgold_goldens.calibration.dispatching import mapped
 from kernelgold_goldens.calibration.products import product_of
-from kernelgold_goldens.calibration.rounding import Precision, copied, largest, memory
+from kernelgold_goldens.calibration.rounding import FLOAT32, Precision, copied, largest, memory
 from kernelgold_goldens.calibration.sample import MonteCarloSample
-from kernelgold_goldens.calibration.sums import Terms, partial_sums_deviation, rounding_deviation, rounding_drift
+from kernelgold_goldens.calibration.sums import Terms, piecewise, rounding_drift, sum_deviation
 
 Rule: TypeAlias = Callable[..., Any]
 aten = torch.ops.aten
@@ -138,6 +138,14 @@ def _near_one(sample: MonteCarloSample, func: Rule, x: Tensor, *, logarithm: boo
     return result + error if logarithm else sample.rounded(result + error)
 
 
+def _erf(sample: MonteCarloSample, func: Rule, x: Tensor) -> Any:
+    """Abramowitz and Stegun's formula, which PyTorch's CPU kernels use, errs one way over a whole range of x."""
+    result = _function(sample, func, x, ulps=4, quantum=_ABSOLUTE)
+    if sample.exact or sample.precision != FLOAT32 or not is_real(result):
+        return result
+    return result.add_(result.sign(), alpha=sample.random.gauss(0, _ERF_SHARED))
+
+
 def _kink(sample: MonteCarloSample, func: Rule, *args: Any, **kwargs: Any) -> Any:
     """ReLU and clamps. An operand that lies just on the flat side passes its error on, as it may in a kernel."""
     result = func(*args, **kwargs)
@@ -199,23 +207,29 @@ def _accumulation(
     def apply(change: Callable[[Tensor], Tensor]) -> tuple[Any, ...]:
         return summed(changed(change))
 
+    def counted(at: int, change: Callable[[Tensor], Tensor]) -> Any:
+        """For terms of -1, 0 and 1, whose product float32 gives exactly in half the time."""
+        if matrix and not any(args[each].is_complex() for each in terms):
+            return apply(lambda each: change(each).float())[at].double()
+        return apply(lambda each: change(each).to(each.dtype))[at]
+
     def errors(at: int, total: Tensor) -> list[Tensor]:
         # The same op on squares gives the sum of squared terms, on ones their number, and on signs their balance.
         squares = apply(lambda each: each.abs().square().to(each.dtype) if each.is_complex() else each.square())[at]
-        number = apply(lambda each: (each != 0).to(each.dtype))[at]
+        number = counted(at, lambda each: each != 0)
         each = Terms(total.abs() if total.is_complex() else total, squares.abs(), number.abs())
-        found = [rounding_deviation(each, abs(start), sample.accumulator_bits)]
-        most = largest(memory(each.number), math.inf)
         # As written, a sum of float32 values keeps its parts in float32.
-        if sample.held.bits <= sample.storage.bits and sample.splits_in_16_bits(most, matrix=matrix):
-            found[0] = found[0].hypot(partial_sums_deviation(each, sample.storage.bits))
-        if total.is_complex():
-            pass  # Its terms point every way, so they do not drift.
-        elif unit:
-            found = [found[0].hypot(unit.deviation(each)), unit.drift(each, apply(torch.sign)[at])]
-        elif not matrix:
+        narrow, most = sample.held.bits <= sample.storage.bits, largest(memory(each.number), math.inf)
+        part_bits = sample.storage.bits if narrow and sample.splits_in_16_bits(most, matrix=matrix) else None
+        # A complex sum's terms point every way, so they do not drift.
+        drifting = None if total.is_complex() else unit
+        deviation = partial(sum_deviation, bits=sample.accumulator_bits, part_bits=part_bits, unit=drifting)
+        found = [piecewise(deviation, each, torch.as_tensor(abs(start), dtype=torch.float64))]
+        if drifting:
+            found.append(piecewise(drifting.drift, each, counted(at, torch.sign)))
+        elif not (matrix or total.is_complex()):
             found.append(rounding_drift(each, lambda change: apply(change)[at], sample.wide.bits))
-        return [each.nan_to_num(0, 0, 0) for each in found]
+        return [each.nan_to_num_(0, 0, 0) for each in found]
 
     def finished(at: int, total: Tensor | None) -> Tensor | None:
         if total is None or not _is_inexact(total):
@@ -280,6 +294,8 @@ def _each(names: str, rule: Rule, **options: Any) -> dict[str, Rule]:
 
 # Fast exp flushes what float32 cannot hold as a normal number. Fast erf, tanh, log and sin bound their absolute error.
 _UNDERFLOW, _ABSOLUTE = 2.0**-124, 2.0**-21
+_ERF_SHARED = 5e-8
+"""A third of that formula's bound."""
 
 RULES: dict[str, Rule] = {
     **_each(
@@ -307,7 +323,8 @@ RULES: dict[str, Rule] = {
     "exp2": partial(_function, quantum=_UNDERFLOW, scaled=True, powers=True),
     "expm1": partial(_near_one, logarithm=False),
     "log1p": partial(_near_one, logarithm=True),
-    **_each("erf tanh log log2 log10", _function, ulps=4, quantum=_ABSOLUTE),
+    "erf": _erf,
+    **_each("tanh log log2 log10", _function, ulps=4, quantum=_ABSOLUTE),
     **_each("sin cos", _function, quantum=_ABSOLUTE, scaled=True),
     **_each("prod cumprod", _product),
     **_each("_fft_r2c _fft_c2c _fft_c2r", transform),

@@ -39,7 +39,19 @@ from kernelgold_goldens.calibration.trace import Site, Trace, Visit
 
 T = TypeVar("T")
 _FLOAT8_BITS = 4
-_OF_A_STEP = "site composite leads as_written held precision rounds in_backward _logical _narrowed _met_float8".split()
+_OF_A_STEP = [
+    "site",
+    "composite",
+    "leads",
+    "as_written",
+    "held",
+    "precision",
+    "rounds",
+    "in_backward",
+    "_logical",
+    "_narrowed",
+    "_met_float8",
+]
 
 
 class MonteCarloSample:

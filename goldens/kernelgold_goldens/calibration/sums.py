@@ -13,6 +13,7 @@ _SPACING = 0.72
 """The mean of 2^floor(log2 x) / x."""
 _TOTAL_BITS = 23
 """After the point. A matrix unit's running total is at most a float32."""
+_PIECE = 1 << 14
 LONGEST_CHAIN = 16384
 """A correct kernel splits a longer sum. One chain of a million squares loses 0.05%, which would hide real faults."""
 SHORTEST_SPLIT, _MOST_PARTS = 256, 8
@@ -25,6 +26,23 @@ class Terms(NamedTuple):
     total: Tensor
     squares: Tensor
     number: Tensor
+
+
+def piecewise(formula: Callable[[Terms, Tensor], Tensor], terms: Terms, other: Tensor) -> Tensor:
+    """An elementwise formula, a few elements at a time, so that its many temporaries stay in the CPU's cache."""
+    if terms.total.numel() <= _PIECE:
+        return formula(terms, other)
+    pieces = (each.expand(terms.total.shape).reshape(-1).split(_PIECE) for each in (*terms, other))
+    found = [formula(Terms(*each[:-1]), each[-1]) for each in zip(*pieces, strict=True)]
+    return torch.cat(found).view(terms.total.shape)
+
+
+def sum_deviation(terms: Terms, start: Tensor, bits: int, part_bits: int | None, unit: "MatrixUnit | None") -> Tensor:
+    """All that errs at random: the additions, any parts that are stored in `part_bits`, and a unit's truncation."""
+    found = rounding_deviation(terms, start, bits)
+    if part_bits:
+        found = found.hypot(partial_sums_deviation(terms, part_bits))
+    return found.hypot(unit.deviation(terms)) if unit else found
 
 
 def rounding_deviation(terms: Terms, start: Tensor | float, bits: int) -> Tensor:

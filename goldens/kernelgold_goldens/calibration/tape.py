@@ -111,8 +111,7 @@ class Tape:
         if not isinstance(value, Tensor):
             return _inside(self._operand, value)
         if not _is_float(value):
-            # Integers are the same in every sample, but this one's may be overwritten later.
-            return torch.empty(0, dtype=value.dtype).set_(value.untyped_storage().clone(), *_place(value))
+            return _snapshot(value)  # Integers are the same in every sample, but this one's may be overwritten later.
         storage = value.untyped_storage()
         if value.dtype != torch.float64 or value.is_neg() or storage not in self._known:
             self.is_valid = False
@@ -162,5 +161,7 @@ def _view(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.shape, tensor.stride(), tensor.storage_offset()
 
 
-def _place(tensor: Tensor) -> tuple[Any, ...]:
-    return tensor.storage_offset(), tensor.shape, tensor.stride()
+def _snapshot(tensor: Tensor) -> Tensor:
+    """A copy with the same strides, on which those of a call's results depend."""
+    span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return tensor.as_strided([span if tensor.numel() else 0], [1]).clone().as_strided(tensor.shape, tensor.stride())

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from kernelgold_goldens.authoring import CaseSpec, Op, Values
 from kernelgold_goldens.cache import cache_folder
 from kernelgold_goldens.calibration.building import build_golden
 from kernelgold_goldens.calibration.dispatching import tensors_in
+from kernelgold_goldens.calibration.memory import Budget, TooLargeError
 from kernelgold_goldens.calibration.posing import pose
 from kernelgold_goldens.calibration.transcript import Transcript
 from kernelgold_goldens.errors import DefinitionError, FormatError
@@ -125,6 +127,8 @@ class Recipe:
         """A user's reference can fail in any way, and each is a fault in its definition."""
         try:
             yield
+        except TooLargeError as error:
+            raise TooLargeError(f"{self.id}: {error}") from None
         except Exception as error:
             if self.file is None or str(error).startswith(self.id):
                 raise
@@ -135,6 +139,8 @@ class Recipe:
             raise DefinitionError(f"{self.id}: a case's dtype must be one of {', '.join(DTYPES)}")
         if not all(re.fullmatch(NAME, part) for part in (self.op.__name__, self.spec.label)) or len(self.id) > 255:
             raise DefinitionError(f"{self.id[:80]!r}: names and labels may hold ASCII letters, digits and _.+=,-")
+        with self._blamed():
+            Budget(sum(math.prod(each.shape) for each in self.spec.inputs.values()))
         return {name: self._draw(name, values) for name, values in self.spec.inputs.items()}
 
     def _drawn_again(self, name: str) -> Array:

@@ -5,19 +5,18 @@ So errors and warnings are the same with workers as without, and a worker that d
 """
 
 import os
-import re
 import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from itertools import accumulate
-from pathlib import Path
 
 import joblib
 from joblib.externals.loky import ProcessPoolExecutor
 
 from kernelgold_goldens.bytecode import ignore_stale_bytecode
+from kernelgold_goldens.calibration.memory import free_memory
 from kernelgold_goldens.suites.recipe import Recipe
 from kernelgold_goldens.suites.suite import Built, Entry, Suite
 
@@ -102,27 +101,6 @@ def workers_that_fit(sizes: Sequence[int], cores: int, memory: int) -> int:
     """So many that the largest cases, given by their elements, can all be built at once."""
     needs = (_WORKER_BYTES + size * _ELEMENT_BYTES for size in sorted(sizes, reverse=True)[:cores])
     return sum(total <= memory for total in accumulate(needs))
-
-
-def free_memory() -> int:
-    """In bytes, within a container's limit."""
-    free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2  # Where the system does not say.
-    with suppress(OSError, IndexError):
-        free = int(re.findall(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())[0]) * 1024
-    for folder, limit, used in _control_groups():
-        with suppress(OSError, ValueError, IndexError):  # With no limit, the file is absent or says "max".
-            taken = re.findall(rf"^{used} (\d+)$", (folder / "memory.stat").read_text(), re.MULTILINE)[0]
-            free = min(free, int((folder / limit).read_text()) - int(taken))
-    return free
-
-
-def _control_groups() -> Iterator[tuple[Path, str, str]]:
-    """This process's groups in versions 1 and 2: each folder, its limit's file, and its statistic of memory in use."""
-    root = Path("/sys/fs/cgroup")
-    with suppress(OSError):
-        for controller, own in re.findall(r"^\d+:(memory|):/(.*)$", Path("/proc/self/cgroup").read_text(), re.M):
-            names = ("memory.limit_in_bytes", "total_rss") if controller else ("memory.max", "anon")
-            yield from ((root / controller / group, *names) for group in (Path(own), *Path(own).parents))
 
 
 def _is_missing(recipe: Recipe) -> bool:

@@ -9,6 +9,7 @@ from sqlalchemy import delete, exists, select
 
 from kernelgold_service.audit.log import note
 from kernelgold_service.service import Service
+from kernelgold_service.settings import MOST_DAYS
 from kernelgold_service.storage.columns import now
 from kernelgold_service.storage.database import insert_into
 from kernelgold_service.storage.tables import BlobRow, GoldenRow, GoldenWeightsRow, JudgementRow, ResultRow, StandingRow
@@ -46,6 +47,11 @@ def collect(service: Service, keep_days: float, *, dry_run: bool = False) -> Rem
         with service.database.write() as session:
             note(session, None, "outputs.collect", "outputs", days=keep_days, count=removed.outputs, size=removed.size)
     return removed
+
+
+def collect_brief(service: Service) -> None:
+    """For a server that keeps outputs for ever: remove only the passing outputs of random ops, but for the latest."""
+    _expire(service, timedelta(days=MOST_DAYS), Removed(), dry_run=False)
 
 
 def _expire(service: Service, age: timedelta, removed: Removed, dry_run: bool) -> None:

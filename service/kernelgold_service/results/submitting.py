@@ -10,7 +10,7 @@ from prometheus_client import Counter as Metric
 
 from kernelgold_goldens import tensors
 from kernelgold_goldens.errors import FormatError
-from kernelgold_goldens.verdicts.records import Observations
+from kernelgold_goldens.verdicts.records import CaseReport, Observations
 from kernelgold_goldens.wire.runs import Batch, BatchAnswer, ResultDetail, Status, Submission
 from kernelgold_service.errors import CollectedError, ConflictError, InvalidError
 from kernelgold_service.results import judging
@@ -151,12 +151,19 @@ def _store(
 ) -> list[NewResult]:
     with service.database.write() as session:
         results = record(session, find(session, RunRow, run.id, lock=True), outcomes)
-        service.blobs.record(session, filter(None, (outcomes[result.case_id].body for result in results)))
+        recorded = [outcomes[result.case_id] for result in results]
+        # A random op gives new outputs in every run, and those that pass would fill the disk with nothing to show.
+        brief = [each.body.digest for each in recorded if each.body and each.report and _is_random_pass(each.report)]
+        service.blobs.record(session, filter(None, (each.body for each in recorded)), brief)
         session.flush()
         before_commit()
     for status, count in Counter(result.status for result in results).items():
         RESULTS_RECORDED.labels(status).inc(count)
     return results
+
+
+def _is_random_pass(report: CaseReport) -> bool:
+    return report.passed and bool(report.calls)
 
 
 def _repeated(service: Service, slot: Slot, entry: Entry) -> ResultRow:

@@ -6,12 +6,14 @@ from collections.abc import Collection, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from datetime import timedelta
 from pathlib import Path
 
 from sqlalchemy import case, select
 from sqlalchemy.orm import Session
 
 from kernelgold_service.errors import BlobError, CollectedError
+from kernelgold_service.settings import MOST_DAYS
 from kernelgold_service.storage.columns import now
 from kernelgold_service.storage.database import insert_into
 from kernelgold_service.storage.store import BlobStore, check, file_chunks
@@ -19,6 +21,8 @@ from kernelgold_service.storage.tables import BlobRow
 
 # A body in the database shares its result's commit, where a file costs two more flushes.
 INLINE_BYTES = 256 << 10
+_BRIEF_AGE = timedelta(days=MOST_DAYS, hours=-1)
+"""A brief body is recorded as this old, so that after an hour no setting keeps it."""
 _STAGERS = ThreadPoolExecutor(16)
 
 
@@ -95,20 +99,25 @@ class Blobs:
         moved = isinstance(body.source, Path) and not body.source.exists()
         return replace(body, source=self.store.path(body.digest), stored=True) if moved else body
 
-    def record(self, session: Session, bodies: Iterable[Body]) -> None:
-        """Store the bodies, or renew those that are stored. Scratch files may be gone afterwards."""
+    def record(self, session: Session, bodies: Iterable[Body], brief: Collection[str] = ()) -> None:
+        """Store the bodies, or renew those that are stored. Scratch files may be gone afterwards.
+
+        `brief` are the digests of bodies that nobody will want for long, unless they come again.
+        """
         # In one order, so that two transactions never wait for each other.
         ordered = [body for _, body in sorted({body.digest: body for body in bodies}.items())]
         if not ordered:
             return
         used_at = now()
+        first_used = dict.fromkeys(brief, used_at - _BRIEF_AGE)
         rows = [
-            {"digest": body.digest, "size": body.size, "used_at": used_at, "content": _inline(body)} for body in ordered
+            {"digest": digest, "size": body.size, "used_at": first_used.get(digest, used_at), "content": _inline(body)}
+            for digest, body in ((each.digest, each) for each in ordered)
         ]
         insert = insert_into(session, BlobRow)
         # What is a file stays one, since a golden may be it. Equal content is not written again; damaged content is.
         old, new = BlobRow.content, insert.excluded.content
-        changes = {"used_at": insert.excluded.used_at, "content": case((old.is_(None) | (old == new), old), else_=new)}
+        changes = {"used_at": used_at, "content": case((old.is_(None) | (old == new), old), else_=new)}
         session.connection().execute(insert.on_conflict_do_update(index_elements=["digest"], set_=changes), rows)
         for body in ordered:
             if isinstance(body.source, Path):

@@ -1,0 +1,89 @@
+"""Refusing a case that would not fit in memory, before its tensors are made."""
+
+import math
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch._ops import OpOverload
+
+from kernelgold_goldens.calibration.dispatching import name_of, tensors_in
+from kernelgold_goldens.errors import DefinitionError
+
+# A little less than `benchmarks/build_speed.py` measures, so that a case which would fit is not refused.
+_INPUT_BYTES = 16
+"""For each element of the inputs, which are drawn and held in float64."""
+_RESULT_BYTES = 40
+"""For each element of the largest result. A sample holds about four such tensors, and the exact run one."""
+_PRODUCT_BYTES = 80
+"""The same for a matrix product, whose errors take several more."""
+_PRODUCTS = ("mm", "bmm", "addmm", "baddbmm")
+_SMALL = 1 << 26
+"""So many bytes are not worth asking the system about."""
+
+
+class TooLargeError(DefinitionError):
+    """A case needs more memory than is free."""
+
+
+class Budget:
+    """What one case may take. Making one raises TooLargeError if its inputs alone are too large."""
+
+    def __init__(self, input_elements: int) -> None:
+        self._inputs, self._free = input_elements * _INPUT_BYTES, 0
+        self._require(0, f"its inputs have {input_elements:,} elements")
+
+    def check(self, func: OpOverload, args: Sequence[Any]) -> None:
+        """Before one of the reference's steps is computed."""
+        elements, name = _result_elements(func, args), name_of(func)
+        each = _PRODUCT_BYTES if name in _PRODUCTS else _RESULT_BYTES
+        self._require(elements * each, f"its {name} works on {elements:,} elements")
+
+    def _require(self, size: int, why: str) -> None:
+        needed = self._inputs + size
+        if needed > _SMALL:
+            self._free = self._free or free_memory()
+            if needed > self._free:
+                raise TooLargeError(
+                    f"the case is too large to build here: {why}, which takes at least {needed / 1e9:,.1f} GB of "
+                    f"memory, and {self._free / 1e9:,.1f} GB is free. Use smaller shapes, or a larger machine"
+                )
+
+
+def _result_elements(func: OpOverload, args: Sequence[Any]) -> int:
+    """Of the steps whose result can be far larger than their operands, and 0 for the others."""
+    shapes, name = [each.shape for each in tensors_in(args)], name_of(func)
+    if name in _PRODUCTS:
+        return math.prod(shapes[-2][:-1]) * shapes[-1][-1]
+    if "scaled_dot_product" in name and not name.endswith("backward"):
+        return math.prod(shapes[0][:-1]) * shapes[1][-2]  # The scores.
+    if torch.Tag.pointwise in func.tags:
+        with suppress(ValueError):  # PyTorch says it better.
+            return math.prod(np.broadcast_shapes(*shapes))
+    return 0
+
+
+def free_memory() -> int:
+    """In bytes, within a container's limit."""
+    free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2  # Where the system does not say.
+    with suppress(OSError, IndexError):
+        free = int(re.findall(r"MemAvailable: +(\d+) kB", Path("/proc/meminfo").read_text())[0]) * 1024
+    for folder, limit, used in _control_groups():
+        with suppress(OSError, ValueError, IndexError):  # With no limit, the file is absent or says "max".
+            taken = re.findall(rf"^{used} (\d+)$", (folder / "memory.stat").read_text(), re.MULTILINE)[0]
+            free = min(free, int((folder / limit).read_text()) - int(taken))
+    return free
+
+
+def _control_groups() -> Iterator[tuple[Path, str, str]]:
+    """This process's groups in versions 1 and 2: each folder, its limit's file, and its statistic of memory in use."""
+    root = Path("/sys/fs/cgroup")
+    with suppress(OSError):
+        for controller, own in re.findall(r"^\d+:(memory|):/(.*)$", Path("/proc/self/cgroup").read_text(), re.M):
+            names = ("memory.limit_in_bytes", "total_rss") if controller else ("memory.max", "anon")
+            yield from ((root / controller / group, *names) for group in (Path(own), *Path(own).parents))
