@@ -1,4 +1,4 @@
-"""What makes a build fast must not change a golden: tapes, remembered products, the judge's checks and spilled errors."""
+"""What makes a build fast must not change a golden: tapes, remembered products, fused checks and spilled errors."""
 
 import numpy as np
 import pytest

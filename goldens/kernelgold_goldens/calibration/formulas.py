@@ -58,8 +58,11 @@ def _sigmoid(sample: MonteCarloSample, x: Tensor) -> Tensor:
         return (x / 2).tanh() / 2 + 0.5
     # exp(-x) may overflow float32, and the sigmoid is then 0. Both branches agree, so this is no decision.
     negative = sample.call(lambda _, x: x.clamp(max=0), x)
-    branches = negative.exp(), (1 + (-x).exp()).reciprocal()
-    return sample.call(lambda _, x, *branches: torch.where(x < -87, *branches), x, *branches)
+    return sample.call(_far_below_or_not, x, negative.exp(), (1 + (-x).exp()).reciprocal())
+
+
+def _far_below_or_not(sample: MonteCarloSample, x: Tensor, far_below: Tensor, otherwise: Tensor) -> Tensor:
+    return torch.where(x < -87, far_below, otherwise)
 
 
 def _logsumexp(sample: MonteCarloSample, x: Tensor, dim: Any, keepdim: bool = False) -> Tensor:

@@ -130,7 +130,7 @@ def held_out_checks(
             error = np.float64(its[i])
             z = error / math.sqrt(max(floors[i], (totals[i] - error * error) * (1 / (count - 1))))
             # Magnitudes order as their bits do, and a maximum of integers vectorises.
-            top = max(top, np.float64(abs(z)).view(np.int64))
+            top = max(top, int(np.float64(abs(z)).view(np.int64)))
             row += z * z
             columns[i] += z * z
             outward += z * directions[i]
