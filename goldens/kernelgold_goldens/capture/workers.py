@@ -17,7 +17,8 @@ from typing import Any, TypeVar
 import joblib
 import torch
 
-from kernelgold_goldens.suites.workers import free_memory, workers_that_fit
+from kernelgold_goldens.calibration.memory import free_memory
+from kernelgold_goldens.suites.workers import workers_that_fit
 
 Result = TypeVar("Result")
 ALONE_SECONDS = 5.0
