@@ -1,5 +1,6 @@
 """Reading, replacing and restoring what a torch module holds."""
 
+import operator
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from kernelgold_goldens.golden.descriptions import member_name
+from kernelgold_goldens.golden.descriptions import is_plain_class, member_name
 from kernelgold_goldens.torch_tensors import torch_dtype
 
 _MODULE_OWN = frozenset(vars(nn.Module()))
@@ -42,27 +43,50 @@ def set_attribute(module: nn.Module, path: str, value: object) -> None:
 
 
 class Snapshot:
-    """Which objects a module and its submodules hold. It copies no tensor, and leaves hooks alone."""
+    """Which objects a module holds, through its submodules, containers and plain objects.
+
+    It copies no tensor, and leaves hooks alone.
+    """
 
     def __init__(self, module: nn.Module) -> None:
-        self._held = [(each, dict(vars(each))) for each in module.modules()]
-        self._containers = [
-            (value, value.copy())
-            for _, held in self._held
-            for name, value in held.items()
-            if isinstance(value, list | dict | set) and not (name in _MODULE_OWN and "_hooks" in name)
-        ]
+        self._containers: dict[int, tuple[Any, Any]] = {}
+        left: list[object] = [module]
+        while left:
+            value = left.pop()
+            if isinstance(value, tuple):
+                left += value
+            elif isinstance(value, nn.Module):
+                if self._note(vars(value)):
+                    left += [
+                        each for name, each in vars(value).items() if not (name in _MODULE_OWN and "hooks" in name)
+                    ]
+            elif isinstance(value, list | dict | set):
+                if self._note(value):
+                    left += value.values() if isinstance(value, dict) else value
+            elif hasattr(value, "__dict__") and not isinstance(value, Tensor) and is_plain_class(type(value)):
+                left.append(vars(value))
+
+    def _note(self, container: Any) -> bool:
+        if is_new := id(container) not in self._containers:
+            self._containers[id(container)] = container, _contents(container)
+        return is_new
 
     def restore(self) -> None:
-        for module, held in self._held:
-            vars(module).clear()
-            vars(module).update(held)
-        for container, contents in self._containers:
+        for container, before in self._containers.values():
+            if len(now := _contents(container)) == len(before) and all(map(operator.is_, now, before)):
+                continue
             container.clear()
-            if isinstance(container, list):
-                container.extend(contents)
+            if isinstance(container, dict):
+                container.update(dict(zip(before, before[len(before) // 2 :], strict=False)))
+            elif isinstance(container, list):
+                container.extend(before)
             else:
-                container.update(contents)
+                container.update(before)
+
+
+def _contents(container: Any) -> list[object]:
+    """A dict's keys, and then its values."""
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
 
 
 @contextmanager

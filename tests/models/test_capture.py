@@ -1,6 +1,7 @@
 """Capturing plain modules, and checking ports of them."""
 
 import copy
+import itertools
 import os
 from collections import namedtuple
 from dataclasses import dataclass
@@ -184,6 +185,13 @@ def test_a_module_whose_children_are_never_called_is_a_leaf():
     assert statuses(kernelgold.check(suite, kernels=model)) == {"MultiheadAttention": "pass"}
 
 
+def test_a_parameter_that_no_leaf_holds_is_warned_of():
+    model = Function(lambda x: model.inner(x + model.positions))
+    model.inner, model.positions = nn.Identity(), nn.Parameter(torch.ones(2))
+    with pytest.warns(UserWarning, match="no leaf that was called holds positions"):
+        kernelgold.capture(model, torch.randn(2))
+
+
 def test_a_call_that_cannot_be_calibrated_is_named_in_every_run_and_the_rest_are_kept():
     model = nn.Sequential(Function(torch.linalg.inv), nn.Flatten(0))
     with pytest.warns(UserWarning, match="cannot calibrate 0, .*no rounding rule"):
@@ -258,3 +266,36 @@ def test_a_model_whose_own_output_fails_its_case_is_warned_of():
     gains = iter([1.5])
     with pytest.warns(UserWarning, match="the captured model's own outputs fail for Function"):
         kernelgold.capture(Function(lambda x: x * next(gains, 1.0)), torch.randn(8))
+
+
+class History:
+    def __init__(self):
+        self.seen = []
+
+
+class Remembering(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.history = History()
+
+    def forward(self, x):
+        self.history.seen.append(x)
+        return torch.cat(self.history.seen)
+
+
+def test_state_in_an_object_of_the_module_is_put_back():
+    model = Remembering()
+    suite = kernelgold.capture(model, torch.randn(2))
+    assert not_passed(suite, model, repeat=2) == {}
+    assert model.history.seen == []
+
+
+def test_state_outside_the_module_is_never_taken_for_noise():
+    total, calls = torch.zeros(2), itertools.count()
+    model = nn.Sequential(Function(total.add_), Function(lambda x: x + next(calls)), nn.Identity())
+    with pytest.warns(UserWarning, match="cannot calibrate"):
+        suite = kernelgold.capture(model, torch.ones(2))
+    written, counted = suite.not_judged.values()
+    assert "writes to a tensor that is neither" in written
+    assert "other outputs when run again" in counted
+    assert total.tolist() == [1, 1]

@@ -49,6 +49,8 @@ def capture_model(
     entries: list[Entry] = [made[at].entry for at in range(len(labels))]
     suite = CapturedSuite(_class_name(model), entries)
     lines = _notices(suite, {labels[at]: made[at].own_failure for at in range(len(labels))})
+    if choice.leaves_only and (missed := _in_no_case(model, recordings)):
+        lines.append(f"no leaf that was called holds {listed(missed)}; to test those, name their modules in modules=")
     if recordings[0].call.whole_call is None and any(each.call.path for each in recordings):
         lines.append("the model's own arguments cannot be stored, so a module that a port never calls may pass")
     if len(suite.not_judged) == len(entries):
@@ -111,6 +113,12 @@ def _in_ascii(name: str) -> str:
 def _elements(recording: Recording) -> int:
     arrays = (*recording.arrays.values(), *recording.outputs.values())
     return sum(each.size for each in arrays) + sum(math.prod(each.shape) for each in recording.call.weights.values())
+
+
+def _in_no_case(model: nn.Module, recordings: Sequence[Recording]) -> list[str]:
+    """Parameters that a port could load wrongly and still pass, as a position table that the model adds itself."""
+    held = {id(parameter) for each in recordings for parameter in each.module.parameters()}
+    return [name for name, parameter in model.named_parameters() if id(parameter) not in held]
 
 
 def _notices(suite: CapturedSuite, own_failures: Mapping[str, str]) -> list[str]:

@@ -6,20 +6,19 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import torch
 from pydantic import JsonValue
 from torch import Tensor, nn
 
 from kernelgold_goldens.capture.choosing import Choice
-from kernelgold_goldens.capture.describing import Copies, Describer, copy_of
+from kernelgold_goldens.capture.describing import Copies, Describer, copy_of, same_bits
 from kernelgold_goldens.errors import KernelgoldError
 from kernelgold_goldens.golden.case import Input
 from kernelgold_goldens.golden.descriptions import member_name
 from kernelgold_goldens.golden.module_call import Call, ModuleCall, Weight
 from kernelgold_goldens.golden.module_outputs import OWN, UPDATED, call_outputs
 from kernelgold_goldens.golden.weights import load_weight, store_call, store_weight
-from kernelgold_goldens.tensors import Array, raw_bytes
+from kernelgold_goldens.tensors import Array
 from kernelgold_goldens.torch_modules import (
     Snapshot,
     attributes_of,
@@ -150,10 +149,10 @@ class _Recorder:
             # What an in-place module returns is judged. A port need not also work in place.
             is_argument = name.removeprefix(f"{UPDATED}.") in opened.arguments
             is_returned = is_argument and any(_same_memory(tensor, each) for each in results.values())
-            if not is_returned and not _same_bits(opened.before.get(name), after := copy_of(tensor, name)):
+            if not is_returned and not same_bits(opened.before.get(name), after := copy_of(tensor, name)):
                 recording.outputs[name] = after
         for name, tensor in opened.live.items():
-            if not _same_bits(recording.arrays[name], copy_of(tensor, name)):
+            if not same_bits(recording.arrays[name], copy_of(tensor, name)):
                 recording.inputs[name] = recording.inputs[name].model_copy(update={"mutable": True})
         recording.arrays = {name: self._copies.kept(each) for name, each in recording.arrays.items()}
         if not any(each.size for each in recording.outputs.values()):
@@ -207,18 +206,12 @@ def _has_changed(at_first: object, value: object) -> bool:
     if isinstance(value, nn.Parameter):
         return False
     if isinstance(value, Tensor):
-        return not (isinstance(at_first, Tensor) and _same_bits(copy_of(at_first, "it"), copy_of(value, "it")))
+        return not (isinstance(at_first, Tensor) and same_bits(copy_of(at_first, "it"), copy_of(value, "it")))
     return isinstance(value, _SCALARS) and repr(value) != repr(at_first)
 
 
 def _is_setting(value: object) -> bool:
     return all(map(_is_setting, value)) if isinstance(value, tuple | list) else isinstance(value, _SCALARS | None)
-
-
-def _same_bits(before: Array | None, after: Array) -> bool:
-    if before is None or (before.dtype, before.shape) != (after.dtype, after.shape):
-        return False
-    return np.array_equal(raw_bytes(before), raw_bytes(after))
 
 
 def _same_memory(one: Tensor, other: Tensor) -> bool:

@@ -1,14 +1,15 @@
 """A recorded call as a reference: the module itself, run on the CPU with the tensors that calibration hands it."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
-from kernelgold_goldens.calibration.dispatching import EagerMode, name_of, tensors_in
+from kernelgold_goldens.calibration.dispatching import EagerMode, name_of, tensors_in, written_by
+from kernelgold_goldens.capture.describing import same_bits
 from kernelgold_goldens.capture.recording import Recording
 from kernelgold_goldens.errors import DefinitionError
 from kernelgold_goldens.golden.descriptions import Builder, member_name
@@ -16,7 +17,7 @@ from kernelgold_goldens.golden.module_outputs import OWN, call_outputs
 from kernelgold_goldens.golden.weights import load_weight
 from kernelgold_goldens.tensors import Array
 from kernelgold_goldens.torch_modules import inference, persistent_buffers, set_attribute
-from kernelgold_goldens.torch_tensors import to_torch, torch_dtype
+from kernelgold_goldens.torch_tensors import from_torch, to_torch, torch_dtype
 
 
 class Replay:
@@ -30,12 +31,23 @@ class Replay:
             **{name: load_weight(recording.call.weights[path]) for name, path in self._weights.items()},
         }
         """The inputs and the weights."""
-        self._constants = {name: to_torch(array.copy()) for name, array in self.arrays.items()}
-        with _Reads() as reads:
-            reads.note(*self.run({}).values())
+        self._constants: dict[str, Tensor] = {}
+        first, _ = self._trial()
+        second, reads = self._trial()
+        if not all(same_bits(first[name], second[name]) for name in first):
+            raise DefinitionError("it gives other outputs when run again, so it has state outside its attributes")
         self.read = [name for name, each in self._constants.items() if reads.include(each)]
         """Those whose values the module reads. The others are no concern of calibration."""
         self._constants = {name: each for name, each in self._constants.items() if name not in self.read}
+
+    def _trial(self) -> tuple[dict[str, Array], "_Reads"]:
+        """Outputs that drift from one run to the next would be taken for noise, and make the limits wide."""
+        self._constants = {name: to_torch(array.copy()) for name, array in self.arrays.items()}
+        torch.default_generator.manual_seed(0)
+        with _Reads(self._constants.values()) as reads:
+            outputs = self.run({})
+        reads.note(*outputs.values())
+        return {name: from_torch(each) for name, each in outputs.items()}, reads
 
     def run(self, given: Mapping[str, Tensor]) -> dict[str, Tensor]:
         recording, call = self._recording, self._recording.call
@@ -62,24 +74,35 @@ class Replay:
 
 
 class _Reads(EagerMode):
-    """Notes the memory whose values some op uses."""
+    """Notes the memory whose values some op uses. It stops a write to a tensor that is not this run's own."""
 
-    def __init__(self) -> None:
+    def __init__(self, given: Iterable[Tensor]) -> None:
         super().__init__()
-        self._storages: set[int] = set()
+        self._read: set[int] = set()
+        self._own = _storages(given)
 
     def note(self, *tensors: Tensor) -> None:
-        self._storages |= {each.untyped_storage().data_ptr() for each in tensors if each.layout == torch.strided}
+        self._read |= _storages(tensors)
 
     def include(self, tensor: Tensor) -> bool:
-        return not tensor.numel() or tensor.untyped_storage().data_ptr() in self._storages
+        return _storages([tensor]) <= self._read
 
     def __torch_dispatch__(
         self, func: OpOverload, types: Any, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
     ) -> Any:
-        if not (func.is_view or name_of(func).endswith("_like") or name_of(func).startswith("new_")):
+        kwargs, name = kwargs or {}, name_of(func)
+        if not _storages(written_by(func, args, kwargs)) <= self._own:
+            raise DefinitionError("it writes to a tensor that is neither an argument nor one of its attributes")
+        if not (func.is_view or name.endswith("_like") or name.startswith("new_")):
             self.note(*tensors_in(args, kwargs))
-        return func(*args, **kwargs or {})
+        result = func(*args, **kwargs)
+        if not func.is_view or name == "lift_fresh":
+            self._own |= _storages(tensors_in([result]))
+        return result
+
+
+def _storages(tensors: Iterable[Tensor]) -> set[int]:
+    return {each.untyped_storage().data_ptr() for each in tensors if each.layout == torch.strided and each.numel()}
 
 
 def _in_order_of(tensor: Tensor, strides: tuple[int, ...]) -> Tensor:
