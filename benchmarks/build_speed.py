@@ -4,6 +4,7 @@ python -m benchmarks.build_speed [softmax matmul core dropout]
 """
 
 import os
+import re
 import resource
 import subprocess
 import sys
@@ -11,17 +12,16 @@ import tempfile
 import time
 import timeit
 from functools import partial
+from pathlib import Path
 
 import torch
 
+from kernelgold import Client
 from kernelgold_goldens.authoring import case, normal
 from kernelgold_goldens.ops import OPS
 from kernelgold_goldens.suites import load_suite
 from kernelgold_goldens.suites.recipe import Recipe
-from kernelgold_goldens.torch_tensors import from_torch, to_torch
-from kernelgold_goldens.verdicts.judging import judge_case
-
-CORE_STRIDE = int(os.environ.get("CORE_STRIDE", "1"))
+from tests.support.servers import start_server
 
 
 def cpu_seconds(work, repeat=1):
@@ -41,38 +41,33 @@ def large(op, **shapes):
 
 
 def core():
-    entries = load_suite("core").entries[::CORE_STRIDE]
+    entries = load_suite("core").entries
     built = cpu_seconds(lambda: [entry.build() for entry in entries])
     return f"{built / len(entries):.3f} CPU s for each of {len(entries):,} cases"
 
 
-def judging(op, spec):
-    """The seconds that `judge_case` takes for a result of PyTorch's own op, with new masks each time."""
-    golden = Recipe(OPS[op], spec, "float16").golden()
-    described = golden.case
-
-    def call():
-        inputs = {name: to_torch(each).float() for name, each in golden.inputs.items() if name != "dout"}
-        returned = OPS[op].native(**{name: each.requires_grad_() for name, each in inputs.items()}, **described.params)
-        returned = returned if isinstance(returned, tuple) else (returned,)
-        leaves = [inputs[name] for name in described.gradients]
-        gradients = torch.autograd.grad(returned[0], leaves, to_torch(golden.inputs["dout"]).float())
-        tensors = [each.half() if each.is_floating_point() else each for each in (*returned, *gradients)]
-        return dict(zip(described.outputs, map(from_torch, tensors), strict=True))
-
-    def once():
-        calls = [call() for _ in range(described.repeats)]
-        submitted = {f"{name}@{at}" if at else name: x for at, each in enumerate(calls) for name, x in each.items()}
-        return cpu_seconds(lambda: judge_case(golden, submitted).passed or sys.exit(f"{described.id} failed"))
-
-    return min(once() for _ in range(7))
-
-
 def dropout():
-    fused = next(each for each in OPS["dropout_residual_ln"].cases if each.label == "96x131-p0.1")
-    plain = case("96x131", x=normal(96, 131), weight=normal(131), bias=normal(131), eps=1e-5)
-    ours, theirs = judging("dropout_residual_ln", fused), judging("layer_norm", plain)
-    return f"{ours * 1e3:.1f} ms, {ours / theirs:.1f} times a layer_norm's {theirs * 1e3:.2f} ms"
+    """The server's CPU time for each result of PyTorch's own ops on `quick`, with the run's share."""
+    fused, plain, random = "dropout_residual_ln", "layer_norm", "dropout_residual_ln/*/*-p0.1"
+    with tempfile.TemporaryDirectory() as data, start_server(Path(data)) as server:
+
+        def spent():
+            return float(re.findall(r"^process_cpu_seconds_total (.+)$", server.http.get("/metrics").text, re.M)[0])
+
+        def each_result(select, rounds=8):
+            kernels = {name: OPS[name].native for name in (fused, plain)}
+            run = partial(client.run, "quick", target="bench", kernels=kernels, select=select)
+            run()
+            before, results = spent(), sum(len(run().results) for _ in range(rounds))
+            return (spent() - before) / results * 1e3
+
+        with Client(server.url, server.token) as client:
+            client.publish("quick", select=[fused, plain])
+            ours, masks, theirs = map(each_result, (fused, random, plain))
+    return (
+        f"{ours:.0f} ms, {ours / theirs:.1f} times a layer_norm's {theirs:.1f} ms; "
+        f"{masks:.0f} ms for those that draw masks, {masks / theirs:.0f} times"
+    )
 
 
 ROWS = {

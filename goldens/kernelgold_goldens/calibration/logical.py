@@ -29,7 +29,7 @@ Compute: TypeAlias = Callable[[OpOverload, torch.dtype, tuple[Any, ...], dict[st
 aten = torch.ops.aten
 _SAMPLERS = ("upsample_", "_upsample_", "grid_sampler_")
 """Their first operand is what they sample. Only the others lead to their choice of cell."""
-_READERS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr", "untyped_storage", "storage"}
+_READERS = {"tolist", "numpy", "__array__", "__dlpack__", "data_ptr"}
 """The methods that give Python a tensor's values with no ATen call."""
 
 
