@@ -46,18 +46,25 @@ def core():
     return f"{built / len(entries):.3f} CPU s for each of {len(entries):,} cases"
 
 
+def in_float32(kernel, **arguments):
+    """PyTorch's own 16-bit LayerNorm gradients fail, and a failure takes longer to explain."""
+    returned = kernel(**{name: each.float() if torch.is_tensor(each) else each for name, each in arguments.items()})
+    out, *mask = returned if isinstance(returned, tuple) else [returned]
+    return out.to(arguments["x"].dtype), *mask
+
+
 def dropout():
-    """The server's CPU time for each result of PyTorch's own ops on `quick`, with the run's share."""
+    """The server's CPU time for each result of a correct kernel on `quick`, with the run's share."""
     fused, plain, random = "dropout_residual_ln", "layer_norm", "dropout_residual_ln/*/*-p0.1"
     with tempfile.TemporaryDirectory() as data, start_server(Path(data)) as server:
 
         def spent():
             return float(re.findall(r"^process_cpu_seconds_total (.+)$", server.http.get("/metrics").text, re.M)[0])
 
-        def each_result(select, rounds=8):
-            kernels = {name: OPS[name].native for name in (fused, plain)}
+        def each_result(select, rounds=4):
+            kernels = {name: partial(in_float32, OPS[name].native) for name in (fused, plain)}
             run = partial(client.run, "quick", target="bench", kernels=kernels, select=select)
-            run()
+            assert run().passed
             before, results = spent(), sum(len(run().results) for _ in range(rounds))
             return (spent() - before) / results * 1e3
 

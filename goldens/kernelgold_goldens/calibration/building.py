@@ -1,6 +1,7 @@
 """From an op and its problem to a golden."""
 
 from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.metadata import version
 
@@ -21,6 +22,17 @@ _LOOKALIKE_SAMPLES = 256
 _SAMPLES_PER_MASK = 16
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """A golden takes thousands of small ops, between which torch's threads spin. On a busy machine that is costly."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
 def build_golden(op: Op, problem: Problem) -> Golden:
     if op.policy:
         golden = _uncalibrated(op, problem)
@@ -32,6 +44,7 @@ def build_golden(op: Op, problem: Problem) -> Golden:
     return replace(golden, provenance={**golden.provenance, **provenance}, programs=programs)
 
 
+@one_thread()
 def masked_golden(
     programs: Programs, golden: Golden, mask: Array, allow: Collection[str], *, lookalikes: bool
 ) -> Golden:

@@ -18,7 +18,7 @@ import kernelgold_goldens
 from kernelgold_goldens import tensors
 from kernelgold_goldens.authoring import CaseSpec, Op, Values
 from kernelgold_goldens.cache import cache_folder
-from kernelgold_goldens.calibration.building import build_golden
+from kernelgold_goldens.calibration.building import build_golden, one_thread
 from kernelgold_goldens.calibration.dispatching import tensors_in
 from kernelgold_goldens.calibration.memory import Budget, TooLargeError
 from kernelgold_goldens.calibration.posing import pose
@@ -169,18 +169,15 @@ class _SizingTranscript(Transcript):
 
 @contextmanager
 def _plain_torch() -> Iterator[None]:
-    threads, mkldnn = torch.get_num_threads(), torch._C._get_mkldnn_enabled()
-    # A golden takes thousands of small ops, between which torch's threads spin. On a busy machine that is costly.
-    torch.set_num_threads(1)
+    mkldnn = torch._C._get_mkldnn_enabled()
     # With oneDNN, a float32 LSTM is one op that has no float64 kernel.
     torch._C._set_mkldnn_enabled(False)
     try:
         # A module's initialisation draws numbers, which must not change a recipe.
-        with torch.random.fork_rng(devices=[]):
+        with one_thread(), torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
             yield
     finally:
-        torch.set_num_threads(threads)
         torch._C._set_mkldnn_enabled(mkldnn)
 
 
