@@ -4,6 +4,7 @@ Workers only fill the cache. The caller's process then builds each case as it wo
 So errors and warnings are the same with workers as without, and a worker that dies costs only time.
 """
 
+import gc
 import os
 import time
 import warnings
@@ -62,9 +63,9 @@ class Building(Iterator[Built]):
             if not self._futures:
                 self.close()
             return entry.build()
-        began = time.perf_counter()
+        began = time.process_time()  # By the clock, a busy machine would seem to need workers.
         built = entry.build()
-        self._seconds.append(time.perf_counter() - began)
+        self._seconds.append(time.process_time() - began)
         return built
 
     def close(self) -> None:
@@ -122,5 +123,6 @@ def _fill_cache(load: Callable[[], Suite], case: str, recipe: str) -> None:
     with suppress(Exception):  # The caller meets the same error.
         if not _entries:
             _entries.update((entry.id, entry) for entry in load().entries)
+            gc.freeze()  # The pool collects garbage every second, and would go through all of torch.
         if _entries[case].recipe == recipe:  # It differs if the caller has changed a helper module in memory.
             _entries[case].build()
