@@ -21,6 +21,7 @@ from kernelgold_goldens.errors import DefinitionError
 from kernelgold_goldens.golden.calling import as_arguments, flattened, parameters
 from kernelgold_goldens.golden.case import Case
 from kernelgold_goldens.tensors import FLOAT4, FLOATS, Array, Tensors
+from kernelgold_goldens.torch_gradients import pull_back
 from kernelgold_goldens.torch_tensors import from_torch, to_torch, torch_dtype
 
 Function: TypeAlias = Callable[..., Any]
@@ -141,6 +142,6 @@ class Problem:
                     f"{case.differentiated} does not depend on {', '.join(case.gradients)} by autograd"
                 )
             sample.in_backward = True
-            grads = torch.autograd.grad(out, leaves, inputs["dout"].to(out.dtype), materialize_grads=True)
+            grads = pull_back(out, leaves, inputs["dout"].to(out.dtype))
             outputs |= {f"grad_{name}": grad for name, grad in zip(case.gradients, grads, strict=True)}
         return outputs

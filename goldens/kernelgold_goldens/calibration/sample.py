@@ -184,6 +184,8 @@ class MonteCarloSample:
     def in_memory(self, tensor: Tensor, precision: Precision) -> Tensor:
         """As it is loaded or stored, where subnormals have few bits, or none if they are flushed. It may be no copy."""
         self.note_format(precision)
+        if self.exact and not self.recording:
+            return tensor
         flush, (found, off_grid) = self._flushes(), subnormals(tensor, precision)
         if found:
             self.trace.traits.add("flush_subnormals")
