@@ -108,8 +108,9 @@ def _neighbours_weight(port, layer):
 
 def _another_base(port, layer):
     """All layers share this module."""
-    frequencies = port.model.rotary_emb.inv_freq
-    frequencies *= 10 ** (torch.arange(len(frequencies)) / len(frequencies))
+    rotary = port.model.rotary_emb
+    count = len(rotary.inv_freq)
+    rotary.inv_freq = rotary.original_inv_freq * 10 ** (torch.arange(count) / count)
     return "model.rotary_emb"
 
 

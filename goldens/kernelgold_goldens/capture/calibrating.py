@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -145,8 +146,9 @@ def _reason(error: BaseException, recording: Recording) -> str:
     if _RANDOM in str(cause):
         advice = "; call eval() on the model" if any(each.training for each in recording.module.modules()) else ""
         return f"its output depends on random numbers{advice}"
-    # What follows the first sentence is advice on writing an op.
-    return str(cause).partition(". ")[0] if isinstance(cause, KernelgoldError) else f"it raised {one_line(cause)}"
+    if not isinstance(cause, KernelgoldError):
+        return f"it raised {one_line(cause)}"
+    return re.split(r"\. |; write ", str(cause))[0]  # What follows is advice on writing an op.
 
 
 def _digest(parts: list[object]) -> str:
