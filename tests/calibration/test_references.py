@@ -118,6 +118,7 @@ def test_the_same_recipe_gives_the_same_golden():
         (lambda x, w: torch.linalg.inv(w.float()), "no rounding rule for aten.linalg_inv_ex"),
         (lambda x, w: F.dropout(x, 0.5), "take the mask or the noise as an input"),
         (lambda x, w: F.scaled_dot_product_attention(x, x, x, dropout_p=0.1), "take the mask"),
+        (lambda x, w: torch.histc(x.float()), "only for whole numbers"),
         (lambda x, w: x * 1e5, "does not fit float16"),
         (lambda x, w: torch.tensor([int(each) for each in (x * 33.3).flatten().tolist()]), "rounding alone changes"),
         (lambda x, w: torch.empty_like(x), "unwritten memory"),
@@ -258,10 +259,11 @@ def test_erf_may_err_one_way_near_zero_but_gelu_still_needs_it(std):
 
 @pytest.mark.skipif(not hasattr(F, "grouped_mm"), reason="needs a newer torch")
 def test_a_grouped_matmul_and_its_gradients():
-    def experts(x, w, ends=(8, 8, 24)):
-        return F.grouped_mm(x, w, offs=torch.tensor(ends, dtype=torch.int32))
+    def experts(x, w, first=8):
+        counts = torch.histc(torch.tensor([0] * first + [2] * (24 - first)).float(), bins=3, min=0, max=2)
+        return F.grouped_mm(x, w, offs=counts.cumsum(0, dtype=torch.int32))
 
     made = op(cases=[case("a", x=normal(24, 16), w=normal(3, 16, 8))], gradients=("x", "w"))(experts)
     golden = Recipe(made, made.cases[0], "bfloat16").golden()
     assert judge_case(golden, outputs_of(experts, golden)).passed
-    assert not judge_case(golden, outputs_of(lambda x, w: experts(x, w, (7, 8, 24)), golden)).passed
+    assert not judge_case(golden, outputs_of(lambda x, w: experts(x, w, 7), golden)).passed

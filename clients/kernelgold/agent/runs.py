@@ -37,7 +37,8 @@ def _run_cases(
     api: Api, plan: RunPlan, runner: Runner, build: Build, cases: list[PlannedCase], progress: Progress
 ) -> None:
     progress.begin(len(cases))
-    with prefetching(api, cases) as downloads, Uploader(api, plan.id, progress) as uploader:
+    fetching = prefetching(api, cases, with_weights=runner.abilities.needs_weights)
+    with fetching as downloads, Uploader(api, plan.id, progress) as uploader:
         for case, inputs in zip(cases, downloads, strict=True):
             progress.working_on(case.id)
             outcome = runner.run(case, inputs.result())

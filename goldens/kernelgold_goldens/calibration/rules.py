@@ -15,6 +15,7 @@ from kernelgold_goldens.calibration.products import product_of
 from kernelgold_goldens.calibration.rounding import FLOAT32, Precision, copied, largest, memory
 from kernelgold_goldens.calibration.sample import MonteCarloSample
 from kernelgold_goldens.calibration.sums import Terms, piecewise, rounding_drift, sum_deviation
+from kernelgold_goldens.errors import DefinitionError
 
 Rule: TypeAlias = Callable[..., Any]
 aten = torch.ops.aten
@@ -276,6 +277,13 @@ def _scan(sample: MonteCarloSample, func: Rule, x: Tensor, dim: int, **kwargs: A
     return totals + steps.cumsum(dim)
 
 
+def _count_in_bins(sample: MonteCarloSample, func: Rule, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+    """histc, as it counts the tokens of each expert. Other values would need a decision at each edge."""
+    if x.frac().any():
+        raise DefinitionError("histc has a rounding rule only for whole numbers; use bucketize and bincount")
+    return func(x, *args, **kwargs)
+
+
 def _index_put(sample: MonteCarloSample, func: Rule, *args: Any, **kwargs: Any) -> Any:
     if only_moves("index_put", args, kwargs):
         return func(*args, **kwargs)
@@ -343,6 +351,7 @@ RULES: dict[str, Rule] = {
     **_each("scatter_reduce index_reduce", _scatter_reduce),
     **_each("mm bmm mv dot", _accumulation, terms=(0, 1), matrix=True),
     "cumsum": _scan,
+    "histc": _count_in_bins,
     "addmm": partial(_with_addend, aten.mm),
     "baddbmm": partial(_with_addend, aten.bmm),
     "addmv": partial(_with_addend, aten.mv),
