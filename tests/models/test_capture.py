@@ -119,14 +119,14 @@ def test_in_train_mode_dropout_is_named_statistics_are_judged_and_both_models_st
     assert statuses(kernelgold.check(suite, kernels=port, select=["BatchNorm1d", "Dropout"])) == {
         "1": "pass",
         "2": "unsupported",
-        "1,call2": "pass",
+        "3": "pass",
     }
     torch.testing.assert_close(model.state_dict(), before.state_dict(), rtol=0, atol=0)
     torch.testing.assert_close(port[1].state_dict(), before[1].state_dict(), rtol=0, atol=0)
     assert norm.running_mean is mean
     assert all(each.training and not each._forward_hooks and not each._forward_pre_hooks for each in model.modules())
     port[1].momentum = 0.2
-    assert not_passed(suite, port, select="BatchNorm1d") == {"1": "fail", "1,call2": "fail"}
+    assert not_passed(suite, port, select="BatchNorm1d") == {"1": "fail", "3": "fail"}
 
 
 @dataclass
@@ -299,3 +299,39 @@ def test_state_outside_the_module_is_never_taken_for_noise():
     assert "writes to a tensor that is neither" in written
     assert "other outputs when run again" in counted
     assert total.tolist() == [1, 1]
+
+
+def test_a_module_at_several_paths_is_tested_at_each():
+    activation = nn.Tanh()
+    model = nn.Sequential(activation, nn.Sequential(activation), activation)
+    suite = kernelgold.capture(model, torch.randn(8))
+    assert [path_of(each.id) for each in suite.entries] == ["0", "1.0", "2"]
+    assert not_passed(suite, nn.Sequential(nn.Tanh(), nn.Sequential(nn.Tanh()), nn.ReLU())) == {"2": "fail"}
+
+
+def test_an_output_is_matched_by_its_name_even_if_another_was_renamed():
+    suite = kernelgold.capture(Function(lambda x: {"mu": x * 2, "sd": x * 3}), torch.randn(8))
+    assert not_passed(suite, Function(lambda x: {"sd": x * 3, "mean": x * 2})) == {}
+    assert not_passed(suite, Function(lambda x: {"sd": x * 2, "mean": x * 3})) == {"Function": "fail"}
+
+
+@pytest.mark.parametrize("product", [lambda a, b: a * b, lambda a, b: a @ b])
+def test_a_table_that_is_only_cast_to_16_bits_must_be_computed_in_float32(product):
+    def rotary(dtype):
+        speeds = (1e-4 ** (torch.arange(8) / 8))[None].to(dtype)
+        return Function(lambda x, positions: product(positions[:, None].to(dtype), speeds).cos().to(x.dtype))
+
+    suite = kernelgold.capture(rotary(torch.float32), torch.ones(2).bfloat16(), torch.arange(0, 4096, 63))
+    assert not_passed(suite, rotary(torch.float64)) == {}
+    assert not_passed(suite, rotary(torch.bfloat16)) == {"Function": "fail"}
+
+
+def test_a_port_that_returns_nothing_is_told_so():
+    suite = kernelgold.capture(nn.Tanh(), torch.randn(8))
+    assert "returned nothing" in said(kernelgold.check(suite, kernels=Function(lambda x: None)), "Tanh")
+
+
+def test_a_second_call_at_one_path_is_numbered():
+    model = Function(lambda x: model.inner(model.inner(x)))
+    model.inner = nn.Tanh()
+    assert [path_of(each.id) for each in kernelgold.capture(model, torch.randn(8)).entries] == ["inner", "inner,call2"]

@@ -136,7 +136,7 @@ class CaseCalls:
         if isinstance(returned, Mapping):
             given = {key: each for name, value in returned.items() for key, each in members(name, value).items()}
             named = {name: given[name] for name in names if name in given}
-            fits, what = given.keys() == set(names), f"the keys {', '.join(map(str, given))}"
+            fits, what = given.keys() == set(names), f"the keys {', '.join(map(str, given))}" if given else "nothing"
         else:
             values = list(returned) if isinstance(returned, tuple | list) else [returned]
             if returned is None or len(values) != len(names) or any("." in name for name in names):

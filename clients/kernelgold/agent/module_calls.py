@@ -61,5 +61,11 @@ def named_outputs(
     results, updated = call_outputs(returned, arguments, own, framework.is_tensor)
     wanted = [name for name in case.outputs if not name.startswith(f"{UPDATED}.")]
     if not results.keys() >= set(wanted):
-        results = dict(zip(wanted, results.values(), strict=False))
+        # A tuple's places shift where a port leaves out a None, so a number is no name.
+        named = {name: results.pop(name) for name in wanted if name in results and not _is_place(name)}
+        results = named | dict(zip((name for name in wanted if name not in named), results.values(), strict=False))
     return {name: each for name, each in (results | updated).items() if name in case.outputs}
+
+
+def _is_place(name: str) -> bool:
+    return name.rpartition(".")[2].isdigit()

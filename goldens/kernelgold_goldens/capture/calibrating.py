@@ -56,7 +56,9 @@ def calibrate_call(recording: Recording, op_name: str, label: str) -> Calibrated
     why = recording.call.not_judged
     if not why:
         try:
-            golden, path = _golden(recording, case_id)
+            replay = Replay(recording)
+            in_float32 = _is_float32_table(recording, replay)
+            golden, path = _golden(recording, replay, f"{op_name}/float32/{label}" if in_float32 else case_id)
         except (OSError, MemoryError):
             raise
         except Exception as error:  # The module is its user's code, and can fail in any way.
@@ -79,8 +81,7 @@ def _entry(golden: Golden, path: Path) -> CapturedCase:
     return CapturedCase(golden.case, path.stem, Built(path, golden.digest, weaknesses(golden) if is_blind else []))
 
 
-def _golden(recording: Recording, case_id: str) -> tuple[Golden, Path]:
-    replay = Replay(recording)
+def _golden(recording: Recording, replay: Replay, case_id: str) -> tuple[Golden, Path]:
     # Of a cache, only this layer's part is kept. A direct argument stays, since a port may need it.
     unread = {
         name: each
@@ -134,6 +135,18 @@ def _dtype_of(recording: Recording) -> str:
     given += [recording.call.autocast] if recording.call.autocast else []
     floats = [name for name in given if name in FLOATS and FLOATS[name].itemsize > 1]
     return min(floats, key=lambda name: FLOATS[name].itemsize, default=next(iter(given), "float32"))
+
+
+def _is_float32_table(recording: Recording, replay: Replay) -> bool:
+    """Whether it has no parameters and reads no 16-bit argument, as a rotary embedding that only casts its result.
+
+    In a 16-bit case, a port could round the positions to 16 bits too, and pass with any cosine at all.
+    """
+    if recording.call.autocast or any(True for _ in recording.module.parameters()):
+        return False
+    read = [array for name, array in recording.arrays.items() if name in replay.read]
+    is_narrow = any(each.dtype.name in FLOATS and each.itemsize <= 2 for each in read)
+    return _dtype_of(recording) in ("float16", "bfloat16") and not is_narrow
 
 
 def _conventions(recording: Recording) -> str:

@@ -1,7 +1,10 @@
 """Which of a model's modules become cases."""
 
+import operator
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from fnmatch import fnmatchcase
+from itertools import takewhile
 
 import torch
 from torch import nn
@@ -25,26 +28,44 @@ class Choice:
             raise DefinitionError(f"{scripted[0]} is TorchScript, which takes no hooks; capture the plain model")
         self.watched = list({id(module): module for _, module in every}.values())
         self._matches = {glob: [each for path, each in every if _matches(path, glob)] for glob in globs or ()}
-        self._paths: dict[int, str] = {}
+        self.chosen = {path for path, _ in every if globs is None or any(_matches(path, glob) for glob in globs)}
+        """The paths that may become cases."""
+        self._paths: dict[int, list[str]] = defaultdict(list)
         for path, module in every:
-            if globs is None or any(_matches(path, glob) for glob in globs):
-                self._paths.setdefault(id(module), path)
+            self._paths[id(module)].append(path)
+        self._calls: Counter[str] = Counter()
         for glob, modules in self._matches.items():
             if not modules:
                 examples = listed(path for path, _ in every if path)
                 raise DefinitionError(f"no module of {type(model).__name__} matches {glob!r}; it has {examples}")
 
-    def path_of(self, module: nn.Module) -> str | None:
-        """None unless it may become a case. A module that the model holds twice goes by its first path."""
-        return self._paths.get(id(module))
+    def path_of_call(self, module: nn.Module, caller: str) -> str:
+        """A port may hold separate modules where the model holds one at several paths, so each path needs its calls.
+
+        A call goes to the path nearest to its caller's. Paths that are equally near take turns.
+        """
+        path = min(self._candidates(module), key=lambda each: (_distance(each, caller), self._calls[each]))
+        self._calls[path] += 1
+        return path
+
+    def _candidates(self, module: nn.Module) -> list[str]:
+        paths = self._paths[id(module)]
+        return [path for path in paths if path in self.chosen] or paths
 
     def check_called(self, called: Collection[nn.Module]) -> None:
         """Each glob must give a case, or what it names would go untested while the others pass."""
         ids = set(map(id, called))
         for glob, modules in self._matches.items():
             if ids.isdisjoint(map(id, modules)):
-                paths = listed(self._paths[id(each)] for each in modules)
+                paths = listed(self._candidates(each)[0] for each in modules)
                 raise DefinitionError(f"{glob!r} matches only {paths}, which the model did not call on these arguments")
+
+
+def _distance(path: str, caller: str) -> tuple[int, int]:
+    """Least for the path that shares most of the caller's, and then for the shortest."""
+    parts = path.split(".")
+    shared = sum(1 for _ in takewhile(bool, map(operator.eq, parts, caller.split("."))))
+    return -shared, len(parts)
 
 
 def _matches(path: str, glob: str) -> bool:

@@ -49,6 +49,7 @@ class Recording:
 @dataclass(eq=False)
 class _OpenCall:
     module: nn.Module
+    path: str
     has_inner_calls: bool = False
     recording: Recording | None = None
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -93,8 +94,9 @@ class _Recorder:
     def begin(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self._open:
             self._open[-1].has_inner_calls = True
-        self._open.append(opened := _OpenCall(module))
-        if (path := self._choice.path_of(module)) is not None:
+        path = self._choice.path_of_call(module, self._open[-1].path if self._open else "")
+        self._open.append(opened := _OpenCall(module, path))
+        if path in self._choice.chosen:
             opened.recording = Recording(module, ModuleCall(path=path, order=0), Snapshot(module))
             with _noting_failure(opened.recording):
                 self._note_inputs(opened, opened.recording, args, kwargs)
