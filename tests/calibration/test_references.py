@@ -119,6 +119,7 @@ def test_the_same_recipe_gives_the_same_golden():
         (lambda x, w: F.dropout(x, 0.5), "take the mask or the noise as an input"),
         (lambda x, w: F.scaled_dot_product_attention(x, x, x, dropout_p=0.1), "take the mask"),
         (lambda x, w: torch.histc(x.float()), "only for whole numbers"),
+        (lambda x, w: x * float("nan"), "only NaN or Inf"),
         (lambda x, w: x * 1e5, "does not fit float16"),
         (lambda x, w: torch.tensor([int(each) for each in (x * 33.3).flatten().tolist()]), "rounding alone changes"),
         (lambda x, w: torch.empty_like(x), "unwritten memory"),
@@ -267,3 +268,19 @@ def test_a_grouped_matmul_and_its_gradients():
     golden = Recipe(made, made.cases[0], "bfloat16").golden()
     assert judge_case(golden, outputs_of(experts, golden)).passed
     assert not judge_case(golden, outputs_of(lambda x, w: experts(x, w, 7), golden)).passed
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("outer", [torch.outer, lambda a, b: a[:, None] @ b[None]])
+def test_large_angles_must_be_computed_as_written(dtype, outer):
+    def turned(x, angles=torch.float32, table=torch.float32):
+        positions, frequencies = torch.arange(0, 4096, 63), 1e-4 ** (torch.arange(16) / 16)
+        return (x * outer(positions.to(angles), frequencies.to(angles)).cos().to(table)).to(x.dtype)
+
+    golden = golden_of(lambda x, w: turned(x), dtype, case("a", x=normal(66, 16), w=W))
+    narrow = getattr(torch, dtype)
+    passed = [
+        judge_case(golden, outputs_of(lambda x, w, how=how: turned(x, **how), golden)).passed
+        for how in ({}, {"table": narrow}, {"angles": torch.float64}, {"angles": narrow})
+    ]
+    assert passed == [True, True, True, False]

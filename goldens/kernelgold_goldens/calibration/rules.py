@@ -12,7 +12,7 @@ from kernelgold_goldens.calibration.complex_numbers import transform
 from kernelgold_goldens.calibration.decisions import DECISIONS, floored, is_real, only_moves, whole
 from kernelgold_goldens.calibration.dispatching import mapped
 from kernelgold_goldens.calibration.products import product_of
-from kernelgold_goldens.calibration.rounding import FLOAT32, Precision, copied, largest, memory
+from kernelgold_goldens.calibration.rounding import FLOAT32, copied, largest, memory
 from kernelgold_goldens.calibration.sample import MonteCarloSample
 from kernelgold_goldens.calibration.sums import Terms, piecewise, rounding_drift, sum_deviation
 from kernelgold_goldens.errors import DefinitionError
@@ -52,7 +52,7 @@ def _as_float(value: Any) -> Any:
 
 
 def _is_exact_factor(factor: Any) -> bool:
-    return isinstance(factor, int | float) and Precision(1, 0).round(min(abs(factor), 1e300)) == abs(factor)
+    return isinstance(factor, int | float) and abs(math.frexp(factor)[0]) in (0, 0.5)
 
 
 def _multiplication(sample: MonteCarloSample, func: Rule, tensor: Tensor, factor: Any) -> Any:
@@ -137,6 +137,14 @@ def _near_one(sample: MonteCarloSample, func: Rule, x: Tensor, *, logarithm: boo
     most = result.abs() * (1 - 2.0**-7)
     error = (plainly - result).nan_to_num(0, 0, 0).clamp(-most, most).nan_to_num(0, 0, 0)
     return result + error if logarithm else sample.rounded(result + error)
+
+
+def _periodic(sample: MonteCarloSample, func: Rule, x: Tensor) -> Any:
+    """sin and cos. An angle that 16 bits would move by a quarter of a radian must be computed as it is written."""
+    bits = sample.storage.bits
+    if sample.recording and bits < FLOAT32.bits and is_real(x) and largest(memory(x), math.inf) > 2.0 ** (bits - 2):
+        sample.trace.deciding.add(sample.site)
+    return _function(sample, func, x, quantum=_ABSOLUTE, scaled=True)
 
 
 def _erf(sample: MonteCarloSample, func: Rule, x: Tensor) -> Any:
@@ -249,6 +257,13 @@ def _accumulation(
     return results if len(results) > 1 else results[0]
 
 
+def _matmul(sample: MonteCarloSample, func: Rule, a: Tensor, b: Tensor) -> Any:
+    """An outer product, as of positions and frequencies, has no sum and needs no matrix unit."""
+    if sample.leads and sample.storage.bits < FLOAT32.bits and a.shape[-1] == 1:
+        return _arithmetic(sample, aten.mul, a, b)
+    return _accumulation(sample, func, a, b, terms=(0, 1), matrix=True)
+
+
 def _with_addend(
     product: Rule, sample: MonteCarloSample, func: Rule, bias: Tensor, *pair: Tensor, beta: Any = 1, alpha: Any = 1
 ) -> Any:
@@ -333,7 +348,7 @@ RULES: dict[str, Rule] = {
     "log1p": partial(_near_one, logarithm=True),
     "erf": _erf,
     **_each("tanh log log2 log10", _function, ulps=4, quantum=_ABSOLUTE),
-    **_each("sin cos", _function, quantum=_ABSOLUTE, scaled=True),
+    **_each("sin cos", _periodic),
     **_each("prod cumprod", _product),
     **_each("_fft_r2c _fft_c2c _fft_c2r", transform),
     "_to_copy": _conversion,
@@ -349,7 +364,8 @@ RULES: dict[str, Rule] = {
     **_each("index_add scatter_add", _accumulation, terms=(0, 3)),
     **_each("index_put _index_put_impl _unsafe_index_put", _index_put),
     **_each("scatter_reduce index_reduce", _scatter_reduce),
-    **_each("mm bmm mv dot", _accumulation, terms=(0, 1), matrix=True),
+    **_each("mm bmm", _matmul),
+    **_each("mv dot", _accumulation, terms=(0, 1), matrix=True),
     "cumsum": _scan,
     "histc": _count_in_bins,
     "addmm": partial(_with_addend, aten.mm),

@@ -37,7 +37,7 @@ class Trace:
     sources: dict[Site, set[Site]] = field(default_factory=lambda: defaultdict(set))
     """For each step, the steps that gave its float operands."""
     deciding: set[Site] = field(default_factory=set)
-    """The steps that round to a grid, compare or rank."""
+    """The steps that round to a grid, compare or rank, or take the sine of a large angle."""
     finer: set[Site] = field(default_factory=set)
     """The steps that err less as written than at the default level."""
     read_out: set[Site] = field(default_factory=set)
