@@ -1,8 +1,7 @@
 """Judging what an agent submits. A case's first result in a run is final."""
 
-import threading
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -24,7 +23,6 @@ from kernelgold_service.storage.blobs import INLINE_BYTES, Body
 from kernelgold_service.storage.database import find
 from kernelgold_service.storage.tables import ResultRow, RunRow, TokenRow
 
-_TURN = threading.Lock()
 RESULTS_RECORDED = Metric("kernelgold_results", "Submissions recorded as results.", ["status"])
 
 
@@ -75,12 +73,7 @@ def _attempt(
     # A body that has rotted on disk must not be judged in place of the kernel's. Its upload mends it.
     held = {digest: body for digest, body in held.items() if body.is_intact()}
     entries, wanted = [], []
-    with ExitStack() as spills, ExitStack() as turn:
-        # Small cases are all Python, and threads that pass the GIL around take up to half as long again over them.
-        # A cluster's threads mostly wait for the network instead. The time-out keeps a slow batch from holding others.
-        small = all(isinstance(body.source, bytes) for body in held.values())
-        if small and not service.settings.cluster and _TURN.acquire(timeout=1):
-            turn.callback(_TURN.release)
+    with ExitStack() as spills:
         for each in submissions:
             body = Body.of(each.body) if each.body is not None else held.get(each.sha256 or "")
             if body and not body.stored and body.size > INLINE_BYTES:
@@ -89,19 +82,14 @@ def _attempt(
                 entries.append(Entry(each.case, body, each.observations, each.status, each.message))
             else:
                 wanted.append(each.case)
-        # The next batch is judged while this one waits for the disk.
-        results = _submit(service, run, slots, entries, before_commit=turn.close)
+        results = _submit(service, run, slots, entries)
     pairs = zip(entries, results, strict=True)
     answers = [result_info(result, entry.case, slots[entry.case].golden) for entry, result in pairs]
     return BatchAnswer(results=answers, wanted=wanted)
 
 
 def _submit(
-    service: Service,
-    run: RunRow,
-    slots: dict[str, Slot],
-    entries: Sequence[Entry],
-    before_commit: Callable[[], None] = lambda: None,
+    service: Service, run: RunRow, slots: dict[str, Slot], entries: Sequence[Entry]
 ) -> list[ResultRow | NewResult]:
     """Each entry's result."""
     results: dict[int, ResultRow | NewResult] = {}
@@ -116,7 +104,7 @@ def _submit(
         except FormatError as error:
             raise type(error)(f"{entry.case}: {error}") from error
     if outcomes:
-        results |= {result.case_id: result for result in _store(service, run, outcomes, before_commit)}
+        results |= {result.case_id: result for result in _store(service, run, outcomes)}
 
     # Another request may have recorded a case while this one was judging it.
     if overtaken := [entry for entry in entries if slots[entry.case].case_id not in results]:
@@ -146,17 +134,13 @@ def _judge(service: Service, run: RunRow, slot: Slot, entry: Entry) -> Outcome:
     return Outcome("pass" if report.passed else "fail", report, body, entry.observations)
 
 
-def _store(
-    service: Service, run: RunRow, outcomes: dict[int, Outcome], before_commit: Callable[[], None]
-) -> list[NewResult]:
+def _store(service: Service, run: RunRow, outcomes: dict[int, Outcome]) -> list[NewResult]:
     with service.database.write() as session:
         results = record(session, find(session, RunRow, run.id, lock=True), outcomes)
         recorded = [outcomes[result.case_id] for result in results]
         # A random op gives new outputs in every run, and those that pass would fill the disk with nothing to show.
         brief = [each.body.digest for each in recorded if each.body and each.report and _is_random_pass(each.report)]
         service.blobs.record(session, filter(None, (each.body for each in recorded)), brief)
-        session.flush()
-        before_commit()
     for status, count in Counter(result.status for result in results).items():
         RESULTS_RECORDED.labels(status).inc(count)
     return results
