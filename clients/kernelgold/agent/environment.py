@@ -8,7 +8,6 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from kernelgold_goldens.user_code import is_library_file as is_library_file
 from kernelgold_goldens.wire.runs import PULL_REQUEST
 
 # CI systems check out a bare commit and name its branch in a variable. A merge request's own branch comes first.

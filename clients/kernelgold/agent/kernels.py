@@ -12,11 +12,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
-from kernelgold.agent.environment import is_library_file
 from kernelgold.errors import KernelsError
 from kernelgold.frameworks import FRAMEWORKS
 from kernelgold.frameworks.base import Kernel
-from kernelgold_goldens.user_code import import_file, sources_digest
+from kernelgold_goldens.user_code import import_file, is_library_file, sources_digest
 from kernelgold_goldens.wire.runs import NATIVE
 
 if TYPE_CHECKING:

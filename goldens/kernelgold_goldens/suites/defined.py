@@ -11,10 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 from kernelgold_goldens.authoring import CaseSpec, Op
 from kernelgold_goldens.errors import DefinitionError
 from kernelgold_goldens.golden.case import PolicyRule
-from kernelgold_goldens.ops import OPS
 from kernelgold_goldens.suites.recipe import Recipe
 from kernelgold_goldens.suites.suite import Built, Entry, Suite
-from kernelgold_goldens.suites.vendor import vendor_cases
 from kernelgold_goldens.suites.workers import Building
 from kernelgold_goldens.user_code import import_file
 
@@ -42,6 +40,10 @@ class _WithoutCases:
 
 
 def built_in_suite(name: str, seed: int) -> Suite:
+    # Listing the built-in cases takes time that a user's file need not pay.
+    from kernelgold_goldens.ops import OPS
+    from kernelgold_goldens.suites.vendor import vendor_cases
+
     every = [(op, spec) for op in OPS.values() for spec in op.cases]
     if name == "vendor":
         chosen = [(OPS[op], spec) for op, spec in vendor_cases()]

@@ -106,10 +106,12 @@ class Recipe:
         golden = _intact(path)
         if golden is None:
             built = self.golden()
-            write_golden(path, replace(built, provenance={**built.provenance, "digest": built.digest}))
-            golden = built
-        warnings = [*golden.provenance.get("warnings", "").splitlines(), *weaknesses(golden)] if self.file else []
-        return Built(path, golden.digest, warnings)
+            # Kept with it, since finding the weaknesses again would load the judge for a cached golden.
+            warnings = [*built.provenance["warnings"].splitlines(), *(weaknesses(built) if self.file else ())]
+            provenance = {**built.provenance, "warnings": "\n".join(warnings), "digest": built.digest}
+            write_golden(path, golden := replace(built, provenance=provenance))
+        warnings = golden.provenance.get("warnings", "").splitlines() if self.file else []
+        return Built(path, golden.provenance["digest"], warnings)
 
     def _behaviour(self, inputs: dict[str, Array]) -> tuple[object, int]:
         """A user's reference may lean on other files, weights or settings. The calls that it makes show them all."""
