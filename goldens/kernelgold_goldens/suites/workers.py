@@ -25,7 +25,7 @@ from kernelgold_goldens.suites.suite import Built, Entry, Suite
 START_SECONDS = 5.0
 """For a worker to import torch and compile the rounding loops."""
 _WORKER_BYTES = 600 << 20
-_ELEMENT_BYTES = 100
+_ELEMENT_BYTES = 150
 _CASE_SECONDS = 0.08
 _ELEMENT_SECONDS = 1e-6
 _MOST_WORKERS = 32
