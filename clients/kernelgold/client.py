@@ -4,20 +4,18 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import ValidationError
-
 from kernelgold import publishing
 from kernelgold.agent import runs
 from kernelgold.agent.kernels import KernelSource
+from kernelgold.agent.options import checked_request, checked_setup
 from kernelgold.agent.planning import Selection, Shard
-from kernelgold.agent.setup import DEFAULT_TIMEOUT, Mode, Setup
+from kernelgold.agent.setup import DEFAULT_TIMEOUT, Mode
 from kernelgold.api.routes import Api, checked_branch_name, checked_suite_name
-from kernelgold.errors import invalid
 from kernelgold.progress import Progress
 from kernelgold_goldens.capture.suite import CapturedSuite
 from kernelgold_goldens.golden.case import Allowance, check_selection, selects
 from kernelgold_goldens.suites import Suite, load_suite
-from kernelgold_goldens.wire.runs import Run, RunRequest
+from kernelgold_goldens.wire.runs import Run
 from kernelgold_goldens.wire.suites import SuiteChange
 
 
@@ -53,27 +51,25 @@ class Client(Api):
         of a kernels file, or None for PyTorch's own ops, which run in a child process. The other arguments are the
         options of `kernelgold run`. A captured suite's results are in order of execution.
         """
-        try:
-            setup = Setup(
-                device=str(device),
-                mode=mode,
-                framework=framework,
-                repeat=repeat,
-                time=time or min_speedup is not None,
-                timeout=timeout,
-            )
-            request = RunRequest(
-                suite=checked_suite_name(suite),
-                target=target,
-                select=select if select is None or isinstance(select, str) else list(select) or None,
-                allow=[allow] if isinstance(allow, str) else list(allow),
-                require_all=require_all,
-                min_speedup=min_speedup,
-                key=key,
-                replace_kernels=replace_kernels,
-            )
-        except ValidationError as error:
-            raise invalid(error) from error
+        setup = checked_setup(
+            device=device,
+            mode=mode,
+            framework=framework,
+            repeat=repeat,
+            time=time,
+            min_speedup=min_speedup,
+            timeout=timeout,
+        )
+        request = checked_request(
+            suite=checked_suite_name(suite),
+            target=target,
+            select=select,
+            allow=allow,
+            require_all=require_all,
+            min_speedup=min_speedup,
+            key=key,
+            replace_kernels=replace_kernels,
+        )
         selection = Selection(resume, last_failed, Shard(*shard) if shard else None)
         run = runs.run_suite(self, request, selection, kernels, setup, progress or Progress())
         order = self.module_orders.get(run.id, {})

@@ -55,6 +55,12 @@ def differing_bits(first: Array, second: Array) -> Array:
     return np.asarray((one != other).any(axis=1).reshape(first.shape))
 
 
+def same_bits(first: Array, second: Array) -> bool:
+    """And the same dtype and shape."""
+    alike = (first.dtype, first.shape) == (second.dtype, second.shape)
+    return alike and np.array_equal(raw_bytes(first), raw_bytes(second))
+
+
 def raw_bytes(array: Array) -> Array:
     """The array's bytes in C order, without a copy where it is contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)

@@ -6,11 +6,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from kernelgold import KernelgoldError
-from kernelgold.agent.placement import Placement, same_bits
+from kernelgold.agent.placement import Placement
 from kernelgold.frameworks import open_framework
 from kernelgold.frameworks.torch_devices import guards_dense_inputs
 from kernelgold_goldens.golden.case import Layout
-from kernelgold_goldens.tensors import FLOATS
+from kernelgold_goldens.tensors import FLOATS, same_bits
 from tests.support.agent import golden_of, product, said, twice, whole_numbers
 
 A100 = "torch._scaled_mm is only supported on CUDA devices with compute capability >= 9.0 or 8.9, or ROCm MI300+"

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from kernelgold import Client
-from kernelgold.agent.placement import Placement, same_bits
+from kernelgold.agent.placement import Placement
 from kernelgold.frameworks import FRAMEWORKS, open_framework
 from kernelgold_goldens.golden.case import Layout
-from kernelgold_goldens.tensors import dtype_named
+from kernelgold_goldens.tensors import dtype_named, same_bits
 from kernelgold_goldens.wire.runs import Run
 from tests.support.agent import golden_of, product, said, spawn, twice, without_torch
 

@@ -7,13 +7,13 @@ import pytest
 import safetensors.torch
 import torch
 
-from kernelgold.agent.placement import Placement, same_bits
+from kernelgold.agent.placement import Placement
 from kernelgold.frameworks import open_framework
 from kernelgold_goldens import FormatError, LimitError, compare, read_tensors, write_tensors
 from kernelgold_goldens.formats import Limits, read_body, safetensors_bytes
 from kernelgold_goldens.golden.case import Layout
 from kernelgold_goldens.golden.file import read_golden, write_golden
-from kernelgold_goldens.tensors import FLOAT4, FLOATS, digest
+from kernelgold_goldens.tensors import FLOAT4, FLOATS, digest, same_bits
 from kernelgold_goldens.torch_tensors import dtype_name, from_torch, shape_of, to_torch, torch_dtype
 from tests.support.agent import golden_of, invoke, said
 from tests.support.goldens import publish

@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from kernelgold.agent.placement import Placement, same_bits
+from kernelgold.agent.placement import Placement
 from kernelgold.agent.refusals import refused_dtype
 from kernelgold.frameworks.base import Framework, Kernel, Named, Pullback
 from kernelgold_goldens.golden.calling import argument_of, as_arguments, flattened, members, parameters
 from kernelgold_goldens.golden.case import Case, call_name
-from kernelgold_goldens.tensors import Array, Tensors
+from kernelgold_goldens.tensors import Array, Tensors, same_bits
 from kernelgold_goldens.user_code import one_line
 from kernelgold_goldens.verdicts.records import Observations
 

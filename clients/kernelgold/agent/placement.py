@@ -9,7 +9,7 @@ import numpy as np
 from kernelgold.frameworks.base import Framework, Named
 from kernelgold.frameworks.numpy import strided
 from kernelgold_goldens.golden.case import Case, Layout
-from kernelgold_goldens.tensors import FLOAT4, Array, Tensors, raw_bytes
+from kernelgold_goldens.tensors import FLOAT4, Array, Tensors, same_bits
 
 _GUARD = 1024
 """Elements after each input. None come before it, so that it keeps its allocator's alignment and an offset of 0."""
@@ -62,10 +62,6 @@ class _Buffer:
         after = self._framework.to_host(self._memory)
         strided(after, self._array.shape, self._layout)[...] = self._array
         return not same_bits(after, self._before)
-
-
-def same_bits(a: Array, b: Array) -> bool:
-    return a.dtype == b.dtype and a.shape == b.shape and np.array_equal(raw_bytes(a), raw_bytes(b))
 
 
 def _contiguous(shape: Sequence[int]) -> Layout:

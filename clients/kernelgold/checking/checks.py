@@ -3,16 +3,14 @@
 from collections.abc import Sequence
 from datetime import datetime, timezone
 
-from pydantic import ValidationError
-
 from kernelgold.agent.isolation import open_runner, runs_apart
 from kernelgold.agent.kernels import KernelSource
+from kernelgold.agent.options import checked_request, checked_setup
 from kernelgold.agent.setup import DEFAULT_TIMEOUT, Mode, Setup
 from kernelgold.checking.inputs import run_on
 from kernelgold.checking.judging import finish, judge, unused_rules, warm_up
 from kernelgold.checking.sources import SuiteSource, open_source
 from kernelgold.checking.suites import build_all
-from kernelgold.errors import invalid
 from kernelgold.progress import Progress
 from kernelgold_goldens.golden.case import Allowance
 from kernelgold_goldens.golden.file import read_golden
@@ -42,25 +40,19 @@ def check(
     `suite` is a built-in suite's name, a .py file of ops, a folder of goldens, or a `Suite`, whose order the results
     keep. The other arguments are those of `Client.run`.
     """
-    try:
-        setup = Setup(
-            device=str(device),
-            mode=mode,
-            framework=framework,
-            repeat=repeat,
-            time=time or min_speedup is not None,
-            timeout=timeout,
-        )
-        request = RunRequest(
-            suite="check",  # A server's rules for names do not apply here.
-            target="check",
-            select=select if select is None or isinstance(select, str) else list(select) or None,
-            allow=[allow] if isinstance(allow, str) else list(allow),
-            require_all=require_all,
-            min_speedup=min_speedup,
-        )
-    except ValidationError as error:
-        raise invalid(error) from error
+    setup = checked_setup(
+        device=device,
+        mode=mode,
+        framework=framework,
+        repeat=repeat,
+        time=time,
+        min_speedup=min_speedup,
+        timeout=timeout,
+    )
+    # A server's rules for names do not apply here.
+    request = checked_request(
+        suite="check", target="check", select=select, allow=allow, require_all=require_all, min_speedup=min_speedup
+    )
     return _check(suite, kernels, request, setup, progress or Progress())
 
 

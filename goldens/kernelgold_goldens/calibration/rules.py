@@ -96,23 +96,20 @@ def _function(
 
     With `powers`, a result that is a power of two is exact, as the scales of the microscaling formats are.
     """
-    shifts = scaled and is_real(x) and sample.precision == sample.wide and not sample.exact
-    if shifts and not (powers and sample.leads):
-        return sample.rounded(func(sample.rounded(copied(x), ulps=1), *args, **kwargs), ulps=ulps, quantum=quantum)
-    plain = func(x, *args, **kwargs)
-    if not (is_real(plain) or plain.is_floating_point()):
-        return plain
-    if not is_real(plain):
-        x, args = _as_float(x), tuple(map(_as_float, args))
-        plain = func(x, *args, **kwargs).double()
-    if sample.exact:
-        return sample.rounded(plain)
-    if shifts:
+    if scaled and is_real(x) and sample.precision == sample.wide and not sample.exact:
         noisy = func(sample.rounded(copied(x), ulps=1), *args, **kwargs)
     else:
-        noisy = plain.clone() if powers and sample.leads else plain
+        noisy = func(x, *args, **kwargs)
+        if not (is_real(noisy) or noisy.is_floating_point()):
+            return noisy
+        if not is_real(noisy):
+            x, args = _as_float(x), tuple(map(_as_float, args))
+            noisy = func(x, *args, **kwargs).double()
     noisy = sample.rounded(noisy, ulps=ulps, quantum=quantum)
-    return torch.where(_is_power_of_two(plain), plain, noisy) if powers and sample.leads else noisy
+    if not (powers and sample.leads):
+        return noisy
+    plain = func(x, *args, **kwargs).double()
+    return torch.where(_is_power_of_two(plain), plain, noisy)
 
 
 def _power(sample: MonteCarloSample, func: Rule, base: Any, exponent: Any) -> Any:

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from kernelgold_goldens import tensors
 from kernelgold_goldens.authoring import CaseSpec, Values, op
-from kernelgold_goldens.capture.caching import cached
 from kernelgold_goldens.capture.describing import without_inputs
 from kernelgold_goldens.capture.recording import Recording
 from kernelgold_goldens.capture.replaying import Replay
@@ -26,6 +25,7 @@ from kernelgold_goldens.golden.case import Allowance, Case, Output
 from kernelgold_goldens.golden.contents import Golden
 from kernelgold_goldens.golden.module_call import ModuleCall
 from kernelgold_goldens.suites import Built
+from kernelgold_goldens.suites.caching import cached
 from kernelgold_goldens.suites.recipe import Recipe
 from kernelgold_goldens.suites.vetting import weaknesses
 from kernelgold_goldens.tensors import FLOATS, Array

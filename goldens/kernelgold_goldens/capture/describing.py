@@ -16,7 +16,7 @@ from kernelgold_goldens import tensors
 from kernelgold_goldens.errors import DefinitionError
 from kernelgold_goldens.golden.case import Input, Layout
 from kernelgold_goldens.golden.descriptions import class_name, is_plain_class, member_name, members
-from kernelgold_goldens.tensors import FLOAT4, Array, raw_bytes
+from kernelgold_goldens.tensors import FLOAT4, Array
 from kernelgold_goldens.torch_tensors import dtype_name, from_torch
 
 _WIDEST_VIEW = 16
@@ -107,12 +107,6 @@ def copy_of(tensor: Tensor, name: str) -> Array:
     if tensor.is_nested or tensor.is_quantized or tensor.is_meta or tensor.layout != torch.strided:
         raise DefinitionError(f"{name} is a sparse, nested, quantised or meta tensor, which cannot be stored")
     return from_torch(tensor)
-
-
-def same_bits(before: Array | None, after: Array) -> bool:
-    if before is None or (before.dtype, before.shape) != (after.dtype, after.shape):
-        return False
-    return np.array_equal(raw_bytes(before), raw_bytes(after))
 
 
 def without_inputs(described: Any, dropped: Mapping[str, Input]) -> Any:

@@ -11,14 +11,14 @@ from pydantic import JsonValue
 from torch import Tensor, nn
 
 from kernelgold_goldens.capture.choosing import Choice
-from kernelgold_goldens.capture.describing import Copies, Describer, copy_of, same_bits
+from kernelgold_goldens.capture.describing import Copies, Describer, copy_of
 from kernelgold_goldens.errors import KernelgoldError
 from kernelgold_goldens.golden.case import Input
 from kernelgold_goldens.golden.descriptions import member_name
 from kernelgold_goldens.golden.module_call import Call, ModuleCall, Weight
 from kernelgold_goldens.golden.module_outputs import OWN, UPDATED, call_outputs
 from kernelgold_goldens.golden.weights import load_weight, store_call, store_weight
-from kernelgold_goldens.tensors import Array
+from kernelgold_goldens.tensors import Array, same_bits
 from kernelgold_goldens.torch_modules import (
     Snapshot,
     attributes_of,
@@ -151,7 +151,10 @@ class _Recorder:
             # What an in-place module returns is judged. A port need not also work in place.
             is_argument = name.removeprefix(f"{UPDATED}.") in opened.arguments
             is_returned = is_argument and any(_same_memory(tensor, each) for each in results.values())
-            if not is_returned and not same_bits(opened.before.get(name), after := copy_of(tensor, name)):
+            if is_returned:
+                continue
+            after = copy_of(tensor, name)
+            if name not in opened.before or not same_bits(opened.before[name], after):
                 recording.outputs[name] = after
         for name, tensor in opened.live.items():
             if not same_bits(recording.arrays[name], copy_of(tensor, name)):

@@ -9,13 +9,12 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from kernelgold_goldens.calibration.dispatching import EagerMode, name_of, tensors_in, written_by
-from kernelgold_goldens.capture.describing import same_bits
 from kernelgold_goldens.capture.recording import Recording
 from kernelgold_goldens.errors import DefinitionError
 from kernelgold_goldens.golden.descriptions import Builder, member_name
 from kernelgold_goldens.golden.module_outputs import OWN, call_outputs
 from kernelgold_goldens.golden.weights import load_weight
-from kernelgold_goldens.tensors import Array
+from kernelgold_goldens.tensors import Array, same_bits
 from kernelgold_goldens.torch_modules import inference, persistent_buffers, set_attribute
 from kernelgold_goldens.torch_tensors import from_torch, to_torch, torch_dtype
 

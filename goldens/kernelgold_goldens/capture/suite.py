@@ -7,13 +7,13 @@ import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kernelgold_goldens.capture.caching import cached
 from kernelgold_goldens.errors import DefinitionError
 from kernelgold_goldens.golden import weights
 from kernelgold_goldens.golden.case import NAME, Case
 from kernelgold_goldens.golden.contents import Golden
 from kernelgold_goldens.golden.file import read_golden
 from kernelgold_goldens.suites import Built, Entry, Suite
+from kernelgold_goldens.suites.caching import cached
 
 _LONGEST_NAME = 64
 """Of a suite's name in an id, which has 255 characters for that, a class's name, a dtype and a path."""

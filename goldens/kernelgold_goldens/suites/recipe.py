@@ -17,16 +17,15 @@ import torch
 import kernelgold_goldens
 from kernelgold_goldens import tensors
 from kernelgold_goldens.authoring import CaseSpec, Op, Values
-from kernelgold_goldens.cache import cache_folder
 from kernelgold_goldens.calibration.building import build_golden, one_thread
 from kernelgold_goldens.calibration.dispatching import tensors_in
 from kernelgold_goldens.calibration.memory import Budget, TooLargeError
 from kernelgold_goldens.calibration.posing import pose
 from kernelgold_goldens.calibration.transcript import Transcript
-from kernelgold_goldens.errors import DefinitionError, FormatError
+from kernelgold_goldens.errors import DefinitionError
 from kernelgold_goldens.golden.case import NAME, Case
 from kernelgold_goldens.golden.contents import Golden
-from kernelgold_goldens.golden.file import read_golden, write_golden
+from kernelgold_goldens.suites.caching import cached, cached_path
 from kernelgold_goldens.suites.suite import Built
 from kernelgold_goldens.suites.vetting import check_passable, coarse_updates, measure_sharpness, weaknesses
 from kernelgold_goldens.tensors import DTYPES, Array
@@ -88,7 +87,7 @@ class Recipe:
 
     @property
     def path(self) -> Path:
-        return cache_folder("goldens") / f"{self.recipe}.h5"
+        return cached_path(self.recipe)
 
     def golden(self) -> Golden:
         inputs = self._inputs()
@@ -102,16 +101,14 @@ class Recipe:
         return replace(golden, recipe=self.recipe, sharpness=sharpness, provenance=provenance)
 
     def build(self) -> Built:
-        path = self.path
-        golden = _intact(path)
-        if golden is None:
-            built = self.golden()
-            # Kept with it, since finding the weaknesses again would load the judge for a cached golden.
-            warnings = [*built.provenance["warnings"].splitlines(), *(weaknesses(built) if self.file else ())]
-            provenance = {**built.provenance, "warnings": "\n".join(warnings), "digest": built.digest}
-            write_golden(path, golden := replace(built, provenance=provenance))
-        warnings = golden.provenance.get("warnings", "").splitlines() if self.file else []
-        return Built(path, golden.provenance["digest"], warnings)
+        golden, path = cached(self.recipe, self._with_weaknesses)
+        return Built(path, golden.digest, golden.provenance.get("warnings", "").splitlines() if self.file else [])
+
+    def _with_weaknesses(self) -> Golden:
+        """They are kept among its warnings, since finding them again would load the judge for a cached golden."""
+        golden = self.golden()
+        warnings = [*golden.provenance["warnings"].splitlines(), *(weaknesses(golden) if self.file else ())]
+        return replace(golden, provenance={**golden.provenance, "warnings": "\n".join(warnings)})
 
     def _behaviour(self, inputs: dict[str, Array]) -> tuple[object, int]:
         """A user's reference may lean on other files, weights or settings. The calls that it makes show them all."""
@@ -181,16 +178,6 @@ def _plain_torch() -> Iterator[None]:
             yield
     finally:
         torch._C._set_mkldnn_enabled(mkldnn)
-
-
-def _intact(path: Path) -> Golden | None:
-    if not path.exists():
-        return None
-    try:
-        golden = read_golden(path)
-    except FormatError:
-        return None
-    return golden if golden.provenance.get("digest") == golden.digest else None
 
 
 def _code_digest(op: Op, file: Path | None) -> str:

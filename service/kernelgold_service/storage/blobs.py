@@ -109,10 +109,14 @@ class Blobs:
         if not ordered:
             return
         used_at = now()
-        first_used = dict.fromkeys(brief, used_at - _BRIEF_AGE)
         rows = [
-            {"digest": digest, "size": body.size, "used_at": first_used.get(digest, used_at), "content": _inline(body)}
-            for digest, body in ((each.digest, each) for each in ordered)
+            {
+                "digest": body.digest,
+                "size": body.size,
+                "content": _inline(body),
+                "used_at": used_at - _BRIEF_AGE if body.digest in brief else used_at,
+            }
+            for body in ordered
         ]
         insert = insert_into(session, BlobRow)
         # What is a file stays one, since a golden may be it. Equal content is not written again; damaged content is.

@@ -1,4 +1,4 @@
-"""Captured goldens in the cache."""
+"""Built goldens in the cache, each under its recipe."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,9 +11,13 @@ from kernelgold_goldens.golden.contents import Golden
 from kernelgold_goldens.golden.file import read_golden, write_golden
 
 
+def cached_path(recipe: str) -> Path:
+    return cache_folder("goldens") / f"{recipe}.h5"
+
+
 def cached(recipe: str, build: Callable[[], Golden]) -> tuple[Golden, Path]:
     """The golden of this recipe, built unless the cache holds an intact copy."""
-    path = cache_folder("goldens") / f"{recipe}.h5"
+    path = cached_path(recipe)
     with suppress(FormatError):
         golden = read_golden(path)
         if golden.provenance.get("digest") == golden.digest:
